@@ -9,8 +9,7 @@
  * The default data folders are $CELLGATE_DATA_DIR alone if it is set. Otherwise root has
  * /var/lib/cellgate, and anyone else has ${XDG_DATA_HOME:-~/.local/share}/cellgate and then
  * /var/lib/cellgate. */
-#ifndef SANDBOX_IMAGE_STORE_H
-#define SANDBOX_IMAGE_STORE_H
+#pragma once
 
 #include <jansson.h>
 #include <limits.h>
@@ -35,5 +34,3 @@ void sb_image_unpin(const sb_image *image, const char *state_dir);
 /* Looks at $CELLGATE_RUNSC, DATA/runsc/runsc and then PATH. Returns 0 and an absolute path, or
  * -ENOENT. A $CELLGATE_RUNSC that cannot be run is an error, never a reason to take another. */
 int sb_runsc_find(const char *data_dir, char out[PATH_MAX]);
-
-#endif
