@@ -1,0 +1,10 @@
+#pragma once
+
+#include <jansson.h>
+
+#include "sandbox/image/job.h"
+
+/* Finds up to 64 Jupyter kernelspecs in an image: on JUPYTER_PATH, beside each folder on PATH and
+ * in the usual system folders. The first of a name wins, and a broken one is reported and left out.
+ * Returns a new object of each kernel.json plus "resource_dir" by name, or NULL without memory. */
+json_t *sb_kernelspecs_find(const sb_image_job *job, int root_fd, const json_t *env);
