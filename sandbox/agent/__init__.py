@@ -1,0 +1,1 @@
+"""The IPython kernel as it runs inside a cellgate sandbox. See docs/kernel.md."""

@@ -1,0 +1,21 @@
+"""Entry point: `python3 FOLDER -f CONNECTION_FILE`."""
+
+import importlib.util
+import os
+import sys
+
+
+def main() -> None:
+    """Load this folder as a package, so that neither it nor its parent is on the user's path."""
+    folder = os.path.dirname(os.path.abspath(__file__))
+    sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != folder]
+    spec = importlib.util.spec_from_file_location(
+        "cellgate_agent", os.path.join(folder, "__init__.py"), submodule_search_locations=[folder]
+    )
+    assert spec is not None
+    sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    importlib.import_module("cellgate_agent.app").main()
+
+
+if __name__ == "__main__":
+    main()

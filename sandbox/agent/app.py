@@ -1,0 +1,95 @@
+"""Boots ipykernel with cellgate's parts in place, and ends the process when it stops."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+import threading
+import traceback
+from typing import Any
+
+import ipykernel
+import zmq
+from ipykernel import kernelapp
+from traitlets.config import Config
+
+from . import imports, ownership, preload, publisher, streams
+from .capture import Capture
+from .kernel import IPythonKernel
+from .session import Session
+
+EXIT_GRACE_S = 2.0
+
+# These releases share the IOPubThread and OutStream that ours extend. Others keep their own.
+OWN_OUTPUT = ipykernel.version_info[0] in (6, 7)
+
+
+class IPKernelApp(kernelapp.IPKernelApp):
+    capture: Capture | None = None
+
+    def _session_default(self) -> Session:
+        return Session(parent=self)
+
+    def _bind_socket(self, s: Any, port: int) -> Any:
+        if OWN_OUTPUT and s.type in (zmq.PUB, zmq.XPUB):
+            publisher.refuse_to_drop(s)
+        return super()._bind_socket(s, port)
+
+    def init_io(self) -> None:
+        if OWN_OUTPUT:
+            self.outstream_class = f"{streams.__name__}.OutStream"
+        super().init_io()
+        if OWN_OUTPUT:
+            self.capture = Capture(self.iopub_thread, self.session, sys.stdout, sys.stderr)
+
+    def log_connection_info(self) -> None:
+        """Record the ports without the advice for terminal users."""
+        channels = ("shell", "iopub", "stdin", "hb", "control")
+        self._ports = {name: getattr(self, f"{name}_port") for name in channels}
+
+
+def _boot() -> IPKernelApp:
+    modules = os.environ.pop("CELLGATE_PRELOAD", "")
+    if OWN_OUTPUT:
+        vars(kernelapp)["IOPubThread"] = publisher.Publisher
+    config = Config()
+    # In memory, history needs no thread and no file that copies of a sandbox would share.
+    config.HistoryManager.hist_file = ":memory:"
+    config.HistoryManager.connection_options = {"check_same_thread": False}
+    app = IPKernelApp.instance(config=config, kernel_class=IPythonKernel)
+    app.initialize()
+    # Importing debugpy takes over breakpoint(), which then does nothing without a debug client.
+    sys.breakpointhook = sys.__breakpointhook__
+    imports.add_user_site()
+    streams.bound_recorded_output(app.shell)
+    preload.load(modules)
+    ownership.follow_threads(app.shell)
+    app.kernel.attach(app.abs_connection_file, app.capture)
+    return app
+
+
+def _leave() -> None:
+    """Let exit handlers run, but wait neither for the user's threads nor for a stuck handler."""
+    others = [t for t in threading.enumerate() if t is not threading.main_thread()]
+    deadline = threading.Timer(EXIT_GRACE_S, os._exit, [0])
+    deadline.daemon = True
+    deadline.start()
+    if not all(thread.daemon for thread in others):
+        atexit._run_exitfuncs()
+        os._exit(0)
+
+
+def main() -> None:
+    # Booting redirects descriptor 2, and the gateway reports the last line of the real one.
+    with open(os.dup(2), "w", errors="backslashreplace") as stderr:
+        try:
+            app = _boot()
+        except Exception as error:
+            traceback.print_exc(file=stderr)
+            print(
+                "cellgate: the kernel cannot start:", *str(error).split(), file=stderr, flush=True
+            )
+            os._exit(1)
+    app.start()
+    _leave()

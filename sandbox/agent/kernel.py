@@ -1,0 +1,100 @@
+"""The IPython kernel, with the gateway's control requests and per-cell environment."""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any
+
+import zmq
+from ipykernel import ipkernel
+
+from . import environment, imports
+from .activity import Activity
+from .adoption import Adoption
+from .capture import Capture
+from .publisher import Publisher
+
+
+class IPythonKernel(ipkernel.IPythonKernel):
+    session: Any
+    shell: Any
+    control_stream: Any
+
+    def attach(self, connection_file: str, capture: Capture | None) -> None:
+        """Call once booting is over: threads that exist by now are not the user's."""
+        self._capture = capture
+        self._adoption = Adoption(self, connection_file)
+        self._activity = Activity()
+
+    async def process_control(self, msg: Any) -> None:
+        """Answer the gateway's own requests without the busy and idle that clients would see."""
+        idents, frames = self.session.feed_identities(msg, copy=False)
+        if len(frames) < 2 or b'"cellgate_' not in frames[1].bytes:
+            await super().process_control(msg)
+            return
+        kind = self.session.unpack(frames[1].bytes).get("msg_type")
+        if kind not in ("cellgate_adopt_request", "cellgate_activity_request"):
+            await super().process_control(msg)
+            return
+        try:
+            request = self.session.deserialize(frames, copy=False)
+        except ValueError as error:
+            self.log.error("Invalid control message: %s", error)
+            return
+        reply = self._answer(kind, request["content"])
+        kind = kind.replace("_request", "_reply")
+        self.session.send(self.control_stream, kind, reply, request, idents)
+        self.control_stream.flush(zmq.POLLOUT)
+
+    def _answer(self, kind: str, content: Any) -> dict[str, Any]:
+        try:
+            if kind == "cellgate_activity_request":
+                return {"status": "ok", "working": self._activity.working()}
+            self._adoption.adopt(content)
+        except Exception as error:
+            return _failure(error)
+        return {"status": "ok"}
+
+    async def do_execute(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            env = _cell_env(self.get_parent("shell"))
+        except ValueError as error:
+            return self._cell_failure(error)
+        try:
+            imports.forget_workspace()
+            with environment.temporarily(env):
+                reply = super().do_execute(*args, **kwargs)
+                if inspect.isawaitable(reply):
+                    reply = await reply
+            if self._capture is not None:
+                self._capture.finish_cell()
+        except KeyboardInterrupt as error:
+            # It landed beside the user's code, where ipykernel would send no reply at all.
+            return self._cell_failure(error)
+        return reply
+
+    def _cell_failure(self, error: BaseException) -> dict[str, Any]:
+        reply = _failure(error)
+        content = {name: reply[name] for name in ("ename", "evalue", "traceback")}
+        self.send_response(self.iopub_socket, "error", content, ident=self._topic("error"))
+        return {**reply, "execution_count": self.shell.execution_count - 1}
+
+    def _publish_status(self, status: str, *args: Any, **kwargs: Any) -> None:
+        super()._publish_status(status, *args, **kwargs)
+        if status == "idle" and isinstance(self.iopub_thread, Publisher):
+            self.iopub_thread.greet_subscribers()
+
+
+def _cell_env(request: dict[str, Any]) -> dict[str, str]:
+    options = (request.get("metadata") or {}).get("cellgate")
+    return environment.checked(options.get("env", {})) if isinstance(options, dict) else {}
+
+
+def _failure(error: BaseException) -> dict[str, Any]:
+    name = type(error).__name__
+    return {
+        "status": "error",
+        "ename": name,
+        "evalue": str(error),
+        "traceback": [f"{name}: {error}"],
+    }
