@@ -38,7 +38,8 @@ number=100
 for recipe in "$@"; do
     cp -rL "$recipe" "$stage/recipes/$((number++))"
     if [[ -f $recipe/requirements.txt ]]; then
-        packages+=(python3 python-is-python3 python3-pip-whl)
+        # Wheels, pyzmq among them, expect the C++ runtime from the system.
+        packages+=(python3 python-is-python3 python3-pip-whl libstdc++6)
     fi
     [[ -f $recipe/packages.txt ]] || continue
     while read -r package; do
