@@ -30,10 +30,12 @@ for recipe in /.build/recipes/*; do
 done
 
 # A session cannot write byte code to the read-only root, and would compile at every import.
+# mmdebstrap changes the files' times as it packs them, so the byte code must not depend on those.
 if command -v python3 >/dev/null; then
     echo "Compiling Python modules"
     # Packages ship templates and samples that are not valid Python.
-    python3 -W ignore -m compileall -qq -j 0 /usr/lib/python3* /usr/local/lib/python3* || true
+    python3 -W ignore -m compileall -qq -f -j 0 --invalidation-mode unchecked-hash \
+        /usr/lib/python3* /usr/local/lib/python3* || true
 fi
 
 # These name this machine's mirrors and proxies, and the image has no apt to read them.
