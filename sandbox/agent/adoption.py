@@ -54,9 +54,10 @@ class Adoption:
         # Only the user's own tools read the file again. If they removed its folder or filled the
         # disk, that is no reason to refuse them a fork.
         with contextlib.suppress(OSError):
-            fd = os.open(self._connection_file, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+            fd = os.open(self._connection_file, os.O_WRONLY | os.O_CREAT, 0o600)
             try:
-                os.write(fd, json.dumps(self._connection).encode())
+                # Truncating to nothing first would make some file systems write to disk at close.
+                os.ftruncate(fd, os.write(fd, json.dumps(self._connection).encode()))
             finally:
                 os.close(fd)
 

@@ -14,9 +14,8 @@ import zmq
 from ipykernel import kernelapp
 from traitlets.config import Config
 
-from . import imports, ownership, preload, publisher, streams
+from . import imports, ownership, preload, publisher, streams, tuning
 from .capture import Capture
-from .kernel import IPythonKernel
 from .session import Session
 
 EXIT_GRACE_S = 2.0
@@ -57,15 +56,17 @@ def _boot() -> IPKernelApp:
     # In memory, history needs no thread and no file that copies of a sandbox would share.
     config.HistoryManager.hist_file = ":memory:"
     config.HistoryManager.connection_options = {"check_same_thread": False}
-    app = IPKernelApp.instance(config=config, kernel_class=IPythonKernel)
+    app = IPKernelApp.instance(config=config, kernel_class=tuning.kernel_class())
     app.initialize()
     # Importing debugpy takes over breakpoint(), which then does nothing without a debug client.
     sys.breakpointhook = sys.__breakpointhook__
     imports.add_user_site()
     streams.bound_recorded_output(app.shell)
     preload.load(modules)
+    preload.warm(app.shell)
     ownership.follow_threads(app.shell)
     app.kernel.attach(app.abs_connection_file, app.capture)
+    preload.settle()
     return app
 
 

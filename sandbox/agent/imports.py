@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import site
 import sys
@@ -32,10 +33,14 @@ def add_user_site() -> None:
 def forget_workspace() -> None:
     """Drop cached listings of the user's folders, whose times say little after a restore."""
     cache = sys.path_importer_cache
-    for folder in list(cache):
-        if isinstance(folder, str) and folder.startswith(_WRITABLE):
-            finder = cache.get(folder)
-            if finder is None:
-                cache.pop(folder, None)
-            elif isinstance(finder, machinery.FileFinder):
-                finder.invalidate_caches()
+    for folder in _writable(tuple(cache)):
+        finder = cache.get(folder)
+        if finder is None:
+            cache.pop(folder, None)
+        elif isinstance(finder, machinery.FileFinder):
+            finder.invalidate_caches()
+
+
+@functools.lru_cache(maxsize=1)
+def _writable(folders: tuple[object, ...]) -> list[str]:
+    return [f for f in folders if isinstance(f, str) and f.startswith(_WRITABLE)]

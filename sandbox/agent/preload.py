@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import importlib
+import sys
+from typing import Any
 
 
 def load(modules: str) -> None:
@@ -13,3 +17,28 @@ def load(modules: str) -> None:
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise ImportError(f"cannot preload {name!r} ({cause})") from error
+
+
+def warm(shell: Any) -> None:
+    """Run the code behind a first result, traceback and table, so that its imports are done."""
+    # A failure here only leaves the work to the first cell that needs it.
+    with contextlib.suppress(Exception):
+        shell.transform_cell("1 + 1")
+        shell.display_formatter.format(2)
+        try:
+            shell.compile.ast_parse("(")
+        except SyntaxError:
+            shell.InteractiveTB.structured_traceback(*sys.exc_info())
+        if "pandas" in sys.modules:
+            table = sys.modules["pandas"].DataFrame({"a": [1], "b": [0.5], "c": ["x"]})
+            shell.display_formatter.format(table)
+
+
+def settle() -> None:
+    """Give back free memory, and spare the collector from ever walking what booting made."""
+    gc.collect()
+    gc.freeze()
+    with contextlib.suppress(ImportError, OSError, AttributeError):
+        import ctypes
+
+        ctypes.CDLL(None).malloc_trim(0)

@@ -19,6 +19,7 @@ class Session(stock.Session):
         self._pack_leniently = self.pack
         default = getattr(jsonutil, "json_default", None) or jsonutil.date_default
         self._encode = json.JSONEncoder(default=default, ensure_ascii=False, allow_nan=False).encode
+        self._request: tuple[Any, bytes] = ({}, b"{}")
         self.pack = self._pack
         # A forked child may publish: its messages go through the kernel process.
         self.check_pid = False
@@ -30,6 +31,12 @@ class Session(stock.Session):
         """As the stock one, less a system call."""
         self.message_count = number = self.message_count + 1
         return f"{self.session}_{self.pid}_{number}"
+
+    def deserialize(self, *args: Any, **kwargs: Any) -> Any:
+        message = super().deserialize(*args, **kwargs)
+        # Every answer repeats this header as its parent.
+        self._request = (message["header"], self._pack(message["header"]))
+        return message
 
     def change_identity(self, key: bytes) -> None:
         if key != self.key:
@@ -48,6 +55,11 @@ class Session(stock.Session):
         self.pid = os.getpid()
 
     def _pack(self, value: Any) -> bytes:
+        header, packed = self._request
+        if value is header:
+            return packed
+        if type(value) is dict and not value:
+            return b"{}"
         try:
             text = self._encode(value)
         except (TypeError, ValueError):
