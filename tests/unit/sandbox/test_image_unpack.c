@@ -23,10 +23,22 @@
 
 #define HARD_LINK 0
 #define LAYER(...) ((const item[]){__VA_ARGS__, {0}})
-#define FILE_WITH(name, text) {name, AE_IFREG, text, 0644}
-#define FOLDER(name) {name, AE_IFDIR, "", 0755}
-#define SYMLINK(name, target) {name, AE_IFLNK, target, 0777}
-#define LINK(name, target) {name, HARD_LINK, target, 0644}
+#define FILE_WITH(name, text)                                                                      \
+    {                                                                                              \
+        name, AE_IFREG, text, 0644                                                                 \
+    }
+#define FOLDER(name)                                                                               \
+    {                                                                                              \
+        name, AE_IFDIR, "", 0755                                                                   \
+    }
+#define SYMLINK(name, target)                                                                      \
+    {                                                                                              \
+        name, AE_IFLNK, target, 0777                                                               \
+    }
+#define LINK(name, target)                                                                         \
+    {                                                                                              \
+        name, HARD_LINK, target, 0644                                                              \
+    }
 
 typedef struct {
     const char *name;
@@ -244,7 +256,8 @@ static void depth_is_limited_also_through_links(void **state)
     char path[SB_TREE_MAX_DEPTH * 2 + 1] = "";
     for (size_t depth = 0; depth < SB_TREE_MAX_DEPTH; depth++)
         memcpy(path + depth * 2, "d/", 2);
-    assert_int_equal(apply(f, LAYER(FOLDER(path), SYMLINK("far", path), FILE_WITH("far/f", ""))), 0);
+    assert_int_equal(apply(f, LAYER(FOLDER(path), SYMLINK("far", path), FILE_WITH("far/f", ""))),
+                     0);
     assert_int_equal(apply(f, LAYER(FOLDER("far/deeper"))), -ENAMETOOLONG);
 }
 
