@@ -28,8 +28,10 @@ security=$(mirror_labelled Debian-Security)
 
 # A keyring from before Debian 12 cannot check Debian 13, but it can check Debian 12's keyring.
 if ! compgen -G "$keyrings/debian-archive-bookworm-*" >/dev/null; then
-    mmdebstrap --quiet --variant=extract --include=debian-archive-keyring --keyring="$keyring" \
-        bookworm - ${mirror:+"$mirror"} >"$keys/newer.tar"
+    mode=auto
+    ((EUID == 0)) || mode=chrootless
+    mmdebstrap --quiet --mode=$mode --variant=extract --include=debian-archive-keyring \
+        --keyring="$keyring" bookworm - ${mirror:+"$mirror"} >"$keys/newer.tar"
     tar -xOf "$keys/newer.tar" ".$keyrings/debian-archive-keyring.gpg" >"$keyring"
 fi
 

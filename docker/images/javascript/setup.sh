@@ -3,6 +3,9 @@ mkdir -p /opt/tslab
 cp package.json package-lock.json /opt/tslab
 npm ci --prefix /opt/tslab --ignore-scripts --no-audit --no-fund --no-update-notifier
 ln -s /opt/tslab/node_modules/.bin/tslab /usr/local/bin/tslab
+# tslab looks for the types of Node.js only below its own folder, and npm puts them beside it.
+mkdir -p /opt/tslab/node_modules/tslab/node_modules
+ln -s ../../@types /opt/tslab/node_modules/tslab/node_modules/@types
 
 # tslab's own installer needs Python. The kernel cannot bind an ipc address.
 write_kernelspec() {
