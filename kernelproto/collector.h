@@ -16,17 +16,23 @@ kp_collector *kp_collector_new(const kp_collector_limits *limits);
 void kp_collector_destroy(kp_collector **collector_p);
 
 /* Takes a shell or iopub message whose parent is the execution. Content of the wrong shape is
- * ignored. Whatever does not fit, or finds no memory, is marked as truncation. */
+ * ignored. Whatever does not fit, or finds no memory, is marked as truncation: an output that is
+ * too large keeps the two ends of its text/plain, and an error those of its texts. An
+ * update_display_data may come from any execution, also after this one is done. */
 void kp_collector_add(kp_collector *collector, const kp_message *message);
+/* Applies a display_data, execute_result or update_display_data of another execution to the outputs
+ * that carry its display_id, and adds none. False if there is no such output. */
+bool kp_collector_update_display(kp_collector *collector, const kp_message *message);
 /* Records that a message was lost on its way, with a note in stderr. */
 void kp_collector_mark_loss(kp_collector *collector, const char *note);
-/* Replaces the error with one that the kernel did not report. `outputs` is left as it is. */
+/* Replaces the error with one that the kernel did not report. `outputs` is left as it is.
+ * Later messages do not change this error. */
 void kp_collector_set_error(kp_collector *collector, const char *ename, const char *evalue);
 
 typedef struct {
     bool busy, idle, replied; /* Which of these have arrived. Done means replied and idle. */
     bool aborted;             /* The kernel skipped the request. */
-    bool failed;              /* There is an error. */
+    bool failed;              /* There is an error. Once the reply is here, it decides. */
     bool truncated;
     int64_t execution_count; /* -1 while unknown. */
 } kp_progress;
@@ -43,6 +49,11 @@ bool kp_collector_write_text(const kp_collector *collector, kp_field field, kp_b
 /* Appends an array of nbformat 4 outputs: neighbouring streams of one name joined, clear_output
  * and display updates applied, `transient` removed. Clearing leaves stdout and stderr whole. */
 void kp_collector_write_outputs(const kp_collector *collector, kp_buffer *out);
+/* Calls `visit` in order for each of those outputs that carries a display_id, with its index in the
+ * array. The id is a JSON value, and equal ids are spelled alike. */
+void kp_collector_list_displays(const kp_collector *collector,
+                                void (*visit)(void *context, size_t index, kp_span display_id),
+                                void *context);
 /* Appends the members stdout, stderr, result, outputs, error, execution_count and truncated,
  * without braces, on one line. */
 void kp_collector_write_members(const kp_collector *collector, kp_buffer *out);

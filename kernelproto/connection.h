@@ -15,7 +15,8 @@ typedef struct {
     kp_buffer key;
 } kp_connection;
 
-/* Unknown fields are ignored. Release the result. */
+/* Unknown fields are ignored. The key and the five ports must be there; the rest defaults to tcp,
+ * 127.0.0.1 and hmac-sha256. Release the result. */
 kp_status kp_connection_parse(kp_span text, kp_connection *out);
 /* Wipes and frees the key. */
 void kp_connection_release(kp_connection *connection);

@@ -9,7 +9,7 @@
 typedef enum { KP_FRAMING_LEGACY, KP_FRAMING_V1 } kp_framing;
 
 /* `binary` is the kind of the WebSocket message. A legacy message without a channel is for shell.
- */
+ * The heartbeat is no channel here. A failed encoding appends nothing. */
 kp_status kp_framing_decode(kp_framing framing, kp_span payload, bool binary, kp_message **out);
 kp_status kp_framing_encode(kp_framing framing, const kp_message *message, kp_buffer *out,
                             bool *binary);

@@ -39,7 +39,8 @@ typedef struct {
 } kp_message;
 
 /* Copies the parts, repaired as kp_json_repair does. An empty or null parent, metadata or content
- * becomes {}. The header needs a msg_id and a msg_type without NUL. */
+ * becomes {}. The header needs a msg_id and a msg_type without NUL. Its session and subshell_id are
+ * strings, null or missing. In the parent, a field that breaks these rules reads as "". */
 kp_status kp_message_new(kp_channel channel, const kp_parts *parts, kp_message **out);
 
 /* What a message of our own is made from. Its header gets a fresh msg_id. */
@@ -61,7 +62,10 @@ bool kp_message_is(const kp_message *message, const char *type);
 bool kp_message_is_status(const kp_message *message, const char *state);
 
 /* Cuts the next piece, with at most `text_bytes` of text, off a stream message. Start with
- * `*cursor` zero; `*out` is NULL after the last piece. Each piece has a msg_id of its own. */
+ * `*cursor` zero; `*out` is NULL after the last piece. Each piece has a msg_id of its own.
+ * Text is measured as it stands in the JSON, escapes included, but a piece has at least one
+ * character. Metadata and buffers go with the first piece. Content that lacks a name or a text
+ * gives KP_BAD_JSON. */
 kp_status kp_message_split(const kp_message *stream, size_t text_bytes, size_t *cursor,
                            kp_message **out);
 

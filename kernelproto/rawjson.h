@@ -20,8 +20,13 @@ typedef enum {
 } kp_json_type;
 
 /* Validates one value and appends it as strict JSON: ill-formed UTF-8 and lone surrogate escapes
- * become U+FFFD, and NaN and the infinities become null. All else inside the value is unchanged. */
+ * become U+FFFD, and NaN and the infinities become null. All else inside the value is unchanged.
+ * Nesting past KP_JSON_MAX_DEPTH gives KP_TOO_LARGE. A failure appends nothing. */
 kp_status kp_json_repair(kp_buffer *out, kp_span text);
+/* Validates as kp_json_repair does, and copies nothing. `strict` says that no repair is needed. */
+kp_status kp_json_check(kp_span text, bool *strict);
+/* Without the whitespace at either end. */
+kp_span kp_json_trim(kp_span text);
 
 /* Judged by the first byte. */
 kp_json_type kp_json_type_of(kp_span value);
@@ -29,6 +34,8 @@ kp_json_type kp_json_type_of(kp_span value);
 /* The value of a member, or an empty span. The last of repeated names counts, as it does in Python
  * and JavaScript, and escapes in names are honoured. */
 kp_span kp_json_get(kp_span object, const char *name);
+/* As kp_json_get for each of `count` names, in one pass. */
+void kp_json_pick(kp_span object, const char *const *names, size_t count, kp_span *values);
 
 /* Steps through an object or array. Start with `*cursor` zero. `name`, which may be NULL, gets the
  * member's name as a JSON string, and is empty in an array. */
@@ -37,9 +44,22 @@ bool kp_json_next(kp_span container, size_t *cursor, kp_span *name, kp_span *val
 /* Whether the value is a string that decodes to `text`. */
 bool kp_json_is(kp_span value, const char *text);
 bool kp_json_is_true(kp_span value);
+/* False for a fraction, an exponent, or a number outside int64_t. */
 bool kp_json_read_integer(kp_span value, int64_t *out);
 /* Appends a string's decoded text as valid UTF-8. False if the value is no string. */
 bool kp_json_read_string(kp_buffer *out, kp_span value);
+/* Reads a string into a C string of `size` bytes. False for another type, NUL, or too long a text,
+ * and `out` is then "". */
+bool kp_json_read_name(kp_span value, char *out, size_t size);
+
+/* What stands between the quotes of a string, still escaped. Empty if the value is no string. */
+kp_span kp_json_inside(kp_span value);
+/* Decodes whole characters from the front of `inside`, while they fit in `room` and up to a closing
+ * quote. Returns the bytes written. With a room of four or more, zero means the end. */
+size_t kp_json_decode(kp_span *inside, char *out, size_t room);
+/* The longest start of `inside` that has at most `size` bytes as it stands, splits no character or
+ * escape, and stops before a closing quote. */
+kp_span kp_json_head(kp_span inside, size_t size);
 
 /* Appends any bytes as a quoted string, with ill-formed UTF-8 repaired. */
 void kp_json_write_string(kp_buffer *out, kp_span text);

@@ -14,6 +14,7 @@ typedef enum {
     KP_UNSIGNED,
     KP_BAD_SIGNATURE,
     KP_REPLAYED,
+    KP_PEER_REFUSED,
 } kp_status;
 
 /* A short static phrase for error messages. */

@@ -6,8 +6,10 @@
 
 typedef enum { KP_ZMTP_DEALER, KP_ZMTP_SUB } kp_zmtp_role;
 
-/* Appends all that our side says first: the greeting, READY with `identity` (at most 255 bytes),
- * and for a subscriber the subscription to everything. Messages may follow at once. */
+/* Appends all that our side says first: the greeting, and READY with `identity` (at most 255
+ * bytes). SEND NO MESSAGE UNTIL kp_zmtp_reader_ready: libzmq drops a connection on which a message
+ * arrives before it has sent its own READY. So the subscription comes later too, from
+ * kp_zmtp_write_due. */
 void kp_zmtp_write_opening(kp_buffer *out, kp_zmtp_role role, kp_span identity);
 void kp_zmtp_write_message(kp_buffer *out, const kp_span *frames, size_t count);
 
@@ -21,6 +23,9 @@ typedef struct {
     size_t oversize;
 } kp_zmtp_message;
 
+/* The longest command, such as READY with its properties. A longer one gives KP_TOO_LARGE. */
+#define KP_ZMTP_MAX_COMMAND_BYTES 8192
+
 /* Holds at most `limit` bytes and KP_MAX_FRAMES frames. It allocates as bytes arrive, never on the
  * word of a length field, and gives large allocations back between messages. NULL without memory.
  */
@@ -29,5 +34,10 @@ void kp_zmtp_reader_destroy(kp_zmtp_reader **reader_p);
 /* Whether the peer's greeting and READY have arrived. */
 bool kp_zmtp_reader_ready(const kp_zmtp_reader *reader);
 /* Consumes `input` up to the end of one message (KP_OK) or all of it (KP_AGAIN). Call it until it
- * gives KP_AGAIN. Any other status is final; more than KP_MAX_FRAMES frames give KP_TOO_LARGE. */
+ * gives KP_AGAIN. Any other status is final; more than KP_MAX_FRAMES frames give KP_TOO_LARGE,
+ * and an ERROR command gives KP_PEER_REFUSED. Unknown commands are skipped. */
 kp_status kp_zmtp_read(kp_zmtp_reader *reader, kp_span *input, kp_zmtp_message *out);
+/* Appends what our side owes for the input so far, which is mostly nothing: the subscription to
+ * everything once a publisher is ready, and a PONG for the latest PING. Call it whenever
+ * kp_zmtp_read has given KP_AGAIN, and send the bytes between messages. */
+void kp_zmtp_write_due(kp_zmtp_reader *reader, kp_buffer *out);

@@ -1,0 +1,3 @@
+file(GLOB sources CONFIGURE_DEPENDS *.c)
+add_library(kernelproto STATIC ${sources})
+target_link_libraries(kernelproto PUBLIC PkgConfig::jansson PkgConfig::libsodium PRIVATE hardened)
