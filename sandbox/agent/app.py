@@ -50,6 +50,9 @@ class IPKernelApp(kernelapp.IPKernelApp):
 
 def _boot() -> IPKernelApp:
     modules = os.environ.pop("CELLGATE_PRELOAD", "")
+    # An OpenBLAS thread that is new or out of work spins for 2**N cycles, by default a tenth of a
+    # second, which comes out of the sandbox's CPU quota.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
     if OWN_OUTPUT:
         vars(kernelapp)["IOPubThread"] = publisher.Publisher
     config = Config()

@@ -42,6 +42,7 @@ class Capture:
     def __init__(self, publisher: Publisher, session: Session, stdout: Any, stderr: Any) -> None:
         self._publisher = publisher
         self._session = session
+        self._streams = (stdout, stderr)
         self._lock = threading.Lock()
         self._poll = select.poll()
         self._readers: dict[int, Callable[[bytes], None]] = {}
@@ -49,7 +50,7 @@ class Capture:
         self._unparsed = b""
         self._unfinished: dict[int, bytearray] = {}
         # The write ends stay open here, so a reader never spins on end of file.
-        for stream in (stdout, stderr):
+        for stream in self._streams:
             decoder = codecs.getincrementaldecoder("utf-8")("replace")
             os.dup2(self._open_pipe(partial(self._on_text, stream, decoder)), stream.fileno())
         self._to_kernel = self._open_pipe(self._on_pieces)
@@ -63,6 +64,8 @@ class Capture:
         with contextlib.suppress(OSError, ValueError, AttributeError):
             sys.__stdout__.flush()  # type: ignore[union-attr]
         self._read()
+        for stream in self._streams:  # The cell may have replaced sys.stdout.
+            stream.flush()
 
     def _open_pipe(self, reader: Callable[[bytes], None]) -> int:
         read_fd, write_fd = os.pipe()

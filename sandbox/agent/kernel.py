@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 from typing import Any
 
@@ -28,14 +29,11 @@ class IPythonKernel(ipkernel.IPythonKernel):
 
     async def process_control(self, msg: Any) -> None:
         """Answer the gateway's own requests without the busy and idle that clients would see."""
+        kind = self._own_request_type(msg)
+        if kind is None:
+            await super().process_control(msg)
+            return
         idents, frames = self.session.feed_identities(msg, copy=False)
-        if len(frames) < 2 or b'"cellgate_' not in frames[1].bytes:
-            await super().process_control(msg)
-            return
-        kind = self.session.unpack(frames[1].bytes).get("msg_type")
-        if kind not in ("cellgate_adopt_request", "cellgate_activity_request"):
-            await super().process_control(msg)
-            return
         try:
             request = self.session.deserialize(frames, copy=False)
         except ValueError as error:
@@ -45,6 +43,15 @@ class IPythonKernel(ipkernel.IPythonKernel):
         kind = kind.replace("_request", "_reply")
         self.session.send(self.control_stream, kind, reply, request, idents)
         self.control_stream.flush(zmq.POLLOUT)
+
+    def _own_request_type(self, msg: Any) -> str | None:
+        # What is malformed goes on to ipykernel, which logs it.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            header = self.session.feed_identities(msg, copy=False)[1][1].bytes
+            kind: str = self.session.unpack(header)["msg_type"]
+            if kind in ("cellgate_adopt_request", "cellgate_activity_request"):
+                return kind
+        return None
 
     def _answer(self, kind: str, content: Any) -> dict[str, Any]:
         try:

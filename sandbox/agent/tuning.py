@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from threading import current_thread, main_thread
 from typing import Any
 
 import ipykernel
@@ -66,7 +67,8 @@ class IPythonKernel(PlainKernel):
 
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         # An error aborts what was sent before its reply, and nothing sent in answer to it.
-        if reply_content["status"] == "error" and parent["header"].get("subshell_id") is None:
+        if reply_content["status"] == "error" and current_thread() is main_thread():
+            self.post_handler_hook()  # A repeated interrupt must not tear a request apart.
             self._direct.receive()
         return super().finish_metadata(parent, metadata, reply_content)
 

@@ -16,6 +16,7 @@ import uuid
 from dataclasses import dataclass
 from pathlib import Path
 
+import jupyter_kernel_test
 import pytest
 import zmq
 from jupyter_client import BlockingKernelClient
@@ -461,7 +462,41 @@ def test_exit_does_not_wait_for_threads(own_kernel):
     assert (own_kernel.home / "left").exists()
 
 
+def test_an_unknown_subshell_is_answered(own_kernel):
+    unknown = own_kernel.finish(own_kernel.send("1", subshell="none"))
+    assert unknown.reply["status"] == "error"
+    assert own_kernel.value("2") == 2
+
+
 def test_a_shutdown_request_ends_the_process_quietly(own_kernel):
     own_kernel.control("shutdown_request", {"restart": False})
     assert own_kernel.process.wait(WAIT_S) == 0
     assert "Traceback" not in own_kernel.stderr.read_text()
+
+
+class TestConformance(jupyter_kernel_test.KernelTests):
+    language_name = "python"
+    file_extension = ".py"
+    code_hello_world = "print('hello, world')"
+    code_stderr = "import sys; print('oops', file=sys.stderr)"
+    completion_samples = [{"text": "zi", "matches": {"zip"}}]
+    complete_code_samples = ["1", "def f():\n    pass\n\n"]
+    incomplete_code_samples = ["def f():"]
+    invalid_code_samples = ["import = 7"]
+    code_page_something = "zip?"
+    code_generate_error = "raise OSError"
+    code_execute_result = [{"code": "1 + 2", "result": "3"}]
+    code_display_data = [{"code": "display({'text/html': 'a'}, raw=True)", "mime": "text/html"}]
+    code_history_pattern = "1 + 2*"
+    supported_history_operations = ("tail", "range", "search")
+    code_inspect_sample = "zip"
+    code_clear_output = "from IPython.display import clear_output; clear_output()"
+
+    @classmethod
+    def setUpClass(cls):
+        cls.cleanup = contextlib.ExitStack()
+        cls.kc = cls.cleanup.enter_context(launched()).connect().client
+
+    @classmethod
+    def tearDownClass(cls):
+        cls.cleanup.close()
