@@ -18,8 +18,8 @@ typedef struct {
     size_t users, head_users;
 } body;
 
-typedef struct entry {
-    TAILQ_ENTRY(entry) link;
+typedef struct list_entry {
+    TAILQ_ENTRY(list_entry) link;
     kp_output_kind kind;
     bool in_head;
     body *body;          /* NULL for a stream. */
@@ -27,7 +27,7 @@ typedef struct entry {
     int64_t execution_count;
 } entry;
 
-TAILQ_HEAD(entries, entry);
+TAILQ_HEAD(entries, list_entry);
 
 struct kp_output_list {
     kp_collector_limits limits;

@@ -1,0 +1,23 @@
+# The init runs in any image, so it is static.
+file(GLOB init_sources CONFIGURE_DEPENDS init/*.c)
+add_executable(cellgate-init ${init_sources})
+target_compile_options(cellgate-init PRIVATE -g0 -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
+target_link_options(cellgate-init PRIVATE -static-pie -s -Wl,--build-id=none)
+
+# Every sandbox gets the init and the kernel's launcher out of the program itself.
+file(GLOB agent_files CONFIGURE_DEPENDS agent/*.py)
+set(assets init ${PROJECT_BINARY_DIR}/cellgate-init)
+foreach(agent_file ${agent_files})
+    get_filename_component(name ${agent_file} NAME)
+    list(APPEND assets cellgate_agent/${name} ${agent_file})
+endforeach()
+include(embed.cmake)
+embed_files(assets_source sb_asset_files ${assets})
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
+list(REMOVE_ITEM sources ${init_sources})
+include(image/recipes.cmake)
+add_library(sandbox STATIC ${sources} ${assets_source} ${image_recipes_source})
+add_dependencies(sandbox cellgate-init)
+target_link_libraries(sandbox PUBLIC PkgConfig::jansson PkgConfig::libsodium PkgConfig::libarchive
+                      PkgConfig::libcurl Threads::Threads PRIVATE hardened)
