@@ -6,14 +6,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gateway/cli/verbs.h"
 #include "sandbox/image/build.h"
 #include "sandbox/image/import.h"
 #include "sandbox/image/layout.h"
 #include "sandbox/image/store.h"
-
-int gw_cli_image(int argc, char **argv);
-
-#define EXIT_USAGE 2
 
 static const char usage[] =
     "Usage: cellgate image build NAME [--recipe R] [--requirements FILE] [--packages LIST]\n"
@@ -225,14 +222,14 @@ int gw_cli_image(int argc, char **argv)
             chosen = &verbs[i];
     if (!chosen) {
         fputs(usage, stderr);
-        return EXIT_USAGE;
+        return GW_EXIT_USAGE;
     }
     request self = {.job = {.max_bytes = SB_IMAGE_DEFAULT_MAX_BYTES,
                             .max_entries = SB_IMAGE_DEFAULT_MAX_ENTRIES,
                             .progress = print_progress}};
     if (parse(&self, chosen, argc - 1, argv + 1) < 0) {
         fprintf(stderr, "cellgate image: %s; see `cellgate image --help`\n", self.job.error);
-        return EXIT_USAGE;
+        return GW_EXIT_USAGE;
     }
     int result = sodium_init() < 0 ? -ENOSYS : chosen->run(&self);
     if (result < 0)

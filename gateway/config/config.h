@@ -1,0 +1,62 @@
+/* The operator's settings: defaults, then the file, then the environment, then the flags. Every
+ * file that they name is read here, before the gateway gives up root. Paths are absolute. */
+#pragma once
+
+#include <jansson.h>
+
+#include "gateway/base/error.h"
+#include "gateway/base/log.h"
+#include "sandbox/limits.h"
+
+#define GW_DEFAULT_TEMPLATE "python3"
+/* Of a template, a tenant or a mount: letters, digits, dots, dashes and underscores. */
+#define GW_NAME_SIZE 64
+
+typedef struct {
+    char name[GW_NAME_SIZE];
+    char *display_name; /* NULL: the kernel's. */
+    char *image;        /* Default: the template's name. */
+    char *kernel;       /* NULL: the one named as the template, else python3, else the first. */
+    char *preload;  /* Modules, with commas between. NULL: numpy, pandas and pyplot, if present. */
+    json_t *seed;   /* Array of the code to run once at boot: `code`, then the notebook's cells. */
+    json_t *env;    /* Object of strings. */
+    json_t *allow;  /* Array of network rules. */
+    json_t *mounts; /* Object: a name under /data, and the host folder shown there read-only. */
+    sb_limits limits;
+    int64_t pool;
+} gw_template_config;
+
+/* A time of zero means never. */
+typedef struct gw_config {
+    char *listen;    /* HOST:PORT, 127.0.0.1:8888. Port 0 takes a free one. */
+    char *token;     /* NULL: a generated one, kept in the state folder. */
+    char *state_dir; /* /var/lib/cellgate/state for root, else ~/.local/state/cellgate. */
+    char *data_dir;  /* NULL: the default folders of sandbox/image/store.h. */
+    char *user;      /* Whom root becomes. NULL: cellgate, or else nobody. */
+    char *runtime;   /* runsc. */
+    gw_log_level log_level;
+
+    int64_t max_sessions;       /* 256, hibernated ones included. */
+    int64_t pool;               /* 2: of the default template. Others default to 0. */
+    double start_timeout_s;     /* 60. */
+    double interrupt_grace_s;   /* 5: from the first interrupt until the kernel is killed. */
+    double freeze_after_s;      /* 5. */
+    double hibernate_after_s;   /* 900. */
+    double idle_timeout_s;      /* 0: the default for sessions, which are then deleted. */
+    double ttl_s;               /* 0: likewise. */
+    int64_t memory_budget_mb;   /* 0: none. Of all sandboxes; above it, idle ones hibernate. */
+    int64_t min_free_memory_mb; /* 512. Below it, likewise. */
+    int64_t snapshot_budget_mb; /* 51200: of snapshots and hibernated sessions. */
+    double snapshot_ttl_s;      /* 604800: of snapshots that users take. */
+    int64_t max_message_mb;     /* 64: of a request body, and of one message either way. */
+    int64_t max_stream_kb;      /* 4096: kept of a cell's stdout, and again of its stderr. */
+    int64_t max_output_mb;      /* 32: kept of a cell's other outputs. */
+
+    gw_template_config *templates; /* The first is GW_DEFAULT_TEMPLATE. */
+    size_t template_count;
+} gw_config;
+
+/* Reads the arguments of `cellgate serve` or `cellgate doctor`. NULL with an error, or after
+ * printing the help, when `error->status` is zero. */
+gw_config *gw_config_load(int argc, char **argv, gw_error *error);
+void gw_config_destroy(gw_config **config_p);

@@ -1,0 +1,37 @@
+/* Frontends: clients that speak the Jupyter protocol themselves. A reply or a prompt goes to the
+ * client that asked, and iopub goes to all. A client stays attached through pause, hibernation,
+ * restart and rollback. It gets the statuses `restarting`, `starting` and `dead` from the gateway,
+ * and an error reply and `idle` for each request that a kernel's end leaves open. While a client is
+ * connected, a kernel that dies is replaced at once. */
+#pragma once
+
+#include "gateway/core/session.h"
+
+#define GW_MAX_CLIENTS 256
+#define GW_MAX_OPEN_REQUESTS 8192
+#define GW_MAX_ROUTE_BYTES 4096
+
+typedef struct gw_client gw_client;
+
+/* Handlers may detach their own client, and no other. */
+typedef struct {
+    /* Hold the message to keep it. `route` came with the request, and is empty on iopub. A stream
+     * message has at most 1 MiB of text. */
+    void (*message)(void *context, kp_message *message, kp_span route);
+    /* The session is deleted, the token is revoked or the gateway stops. The client is freed when
+     * this returns. */
+    void (*ended)(void *context, const gw_error *why);
+} gw_client_handlers;
+
+/* The client starts connected. `handlers` must be static. */
+gw_client *gw_client_attach(gw_session *session, const gw_caller *caller,
+                            const gw_client_handlers *handlers, void *context, gw_error *error);
+/* Prompts that it leaves open get end of input. */
+void gw_client_detach(gw_client **client_p);
+/* A client that is away gets messages as before, but is not counted as a connection. */
+void gw_client_set_connected(gw_client *client, bool connected);
+
+/* Audits the message, wakes the session if need be, and signs and sends it, on shell, control or
+ * stdin. It is held if it must wait. `route` is the door's own, and comes back with the answers.
+ * A request that is refused gets an error reply. Handlers may run before this returns. */
+void gw_client_send(gw_client *client, kp_message *message, kp_span route);

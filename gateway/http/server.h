@@ -1,0 +1,20 @@
+/* The HTTP listener, as serve.c uses it. */
+#pragma once
+
+#include "gateway/base/error.h"
+#include "gateway/config/config.h"
+#include "gateway/gateway.h"
+
+typedef struct gw_http gw_http;
+
+/* Binds the configured address, which may need root. A descriptor, or -1. */
+int gw_http_listen(const gw_config *config, gw_error *error);
+/* Takes the listener, and starts every door. The core has loaded its sessions by now. */
+gw_http *gw_http_start(gw_gateway *gateway, int listener, gw_error *error);
+/* As clients reach it, with the real port and no final slash. */
+const char *gw_http_url(const gw_http *http);
+/* From now on, new requests get 503. The core stops next, which ends what is in flight. */
+void gw_http_refuse(gw_http *http);
+/* Sends the answers that are ready, closes every connection and stops the doors. The core has
+ * stopped, and is destroyed after this. */
+void gw_http_destroy(gw_http **http_p);
