@@ -1,7 +1,16 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 list(REMOVE_ITEM sources ${CMAKE_CURRENT_SOURCE_DIR}/main.c)
 find_library(wslay_library wslay REQUIRED)
-add_library(gateway STATIC ${sources})
+
+# /openapi.json is these fragments, merged.
+file(GLOB fragments CONFIGURE_DEPENDS v1/openapi/*.json)
+foreach(fragment ${fragments})
+    get_filename_component(name ${fragment} NAME)
+    list(APPEND openapi ${name} ${fragment})
+endforeach()
+embed_files(openapi_source gw_openapi_files ${openapi})
+
+add_library(gateway STATIC ${sources} ${openapi_source})
 target_link_libraries(gateway PUBLIC kernelproto sandbox PkgConfig::libczmq PkgConfig::libzmq
                       PkgConfig::libmicrohttpd PkgConfig::sqlite3 PkgConfig::inih ${wslay_library} m
                       PRIVATE hardened)
