@@ -60,13 +60,14 @@ static bool check_string(checker *check)
         }
         kp_char next = kp_scan_char(at, (size_t)(end - at));
         if ((unsigned char)*at < ' ' || next.kind == KP_CHAR_BAD_ESCAPE)
-            return false;
+            break;
         if (next.kind != KP_CHAR_VALID) {
             check->at = at;
             replace(check, next.size, KP_SPAN(KP_REPLACEMENT_UTF8));
         }
         at += next.size;
     }
+    check->at = at;
     return false;
 }
 
@@ -172,6 +173,13 @@ kp_status kp_json_check(kp_span text, bool *strict)
     if (!status)
         *strict = check.strict;
     return status;
+}
+
+size_t kp_json_fault(kp_span text)
+{
+    checker check = checker_for(text, NULL);
+    (void)check_value(&check); /* Only the place is asked for. */
+    return text.size ? (size_t)(check.at - text.data) : 0;
 }
 
 kp_status kp_json_repair(kp_buffer *out, kp_span text)

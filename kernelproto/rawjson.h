@@ -25,6 +25,8 @@ typedef enum {
 kp_status kp_json_repair(kp_buffer *out, kp_span text);
 /* Validates as kp_json_repair does, and copies nothing. `strict` says that no repair is needed. */
 kp_status kp_json_check(kp_span text, bool *strict);
+/* Where validation stops: the offset of the first byte that is wrong, or the end of the text. */
+size_t kp_json_fault(kp_span text);
 /* Without the whitespace at either end. */
 kp_span kp_json_trim(kp_span text);
 

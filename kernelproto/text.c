@@ -4,7 +4,7 @@
 
 #define ESC '\x1B'
 
-static size_t valid_size(kp_span text)
+size_t kp_text_valid_size(kp_span text)
 {
     size_t at = 0;
     while (at < text.size) {
@@ -22,13 +22,13 @@ static size_t valid_size(kp_span text)
 
 bool kp_text_is_utf8(kp_span text)
 {
-    return valid_size(text) == text.size;
+    return kp_text_valid_size(text) == text.size;
 }
 
 void kp_text_repair(kp_buffer *out, kp_span text)
 {
     for (;;) {
-        size_t valid = valid_size(text);
+        size_t valid = kp_text_valid_size(text);
         kp_buffer_add(out, kp_span_slice(text, 0, valid));
         if (valid == text.size || out->status)
             return;

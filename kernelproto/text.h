@@ -3,6 +3,8 @@
 #include "kernelproto/buffer.h"
 
 bool kp_text_is_utf8(kp_span text);
+/* How many bytes at the front are UTF-8. */
+size_t kp_text_valid_size(kp_span text);
 /* Appends `text` with each ill-formed sequence replaced by U+FFFD. */
 void kp_text_repair(kp_buffer *out, kp_span text);
 /* The longest start, or end, of at most `size` bytes that splits no character. */
