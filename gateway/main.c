@@ -4,19 +4,11 @@
 
 #include "gateway/cli/verbs.h"
 
-static const struct {
-    const char *name;
-    int (*run)(int argc, char **argv);
-    const char *summary;
-} verbs[] = {
-    {"image", gw_cli_image, "Build, import, list and remove images"},
-};
-
 static void print_usage(FILE *to)
 {
     fputs("Usage: cellgate VERB [ARGUMENTS]\n\nRuns Jupyter kernels in gVisor sandboxes.\n\n", to);
-    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++)
-        fprintf(to, "  %-11s %s\n", verbs[i].name, verbs[i].summary);
+    for (size_t i = 0; gw_verbs[i]; i++)
+        fprintf(to, "  %-11s %s\n", gw_verbs[i]->name, gw_verbs[i]->summary);
     fputs("\n`cellgate VERB --help` describes one.\n", to);
 }
 
@@ -27,9 +19,9 @@ int main(int argc, char **argv)
         return 1;
     }
     const char *verb = argc > 1 ? argv[1] : "";
-    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++)
-        if (!strcmp(verb, verbs[i].name))
-            return verbs[i].run(argc - 1, argv + 1);
+    for (size_t i = 0; gw_verbs[i]; i++)
+        if (!strcmp(verb, gw_verbs[i]->name))
+            return gw_verb_run(gw_verbs[i], argc - 1, argv + 1);
     if (!strcmp(verb, "--version")) {
         puts("cellgate " CELLGATE_VERSION);
         return 0;

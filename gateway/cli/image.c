@@ -1,7 +1,5 @@
 /* `cellgate image`: builds, imports, lists and removes images. It needs no running gateway. */
 #include <errno.h>
-#include <getopt.h>
-#include <sodium.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,24 +9,6 @@
 #include "sandbox/image/import.h"
 #include "sandbox/image/layout.h"
 #include "sandbox/image/store.h"
-
-static const char usage[] =
-    "Usage: cellgate image build NAME [--recipe R] [--requirements FILE] [--packages LIST]\n"
-    "       cellgate image import NAME ARCHIVE\n"
-    "       cellgate image list [--json]\n"
-    "       cellgate image rm NAME\n"
-    "\n"
-    "build   makes a Debian image. The recipe and its packages run as root: use ones you trust.\n"
-    "import  takes an OCI or `docker save` archive: a file, a folder, or - for standard input.\n"
-    "rm      drops a name, and the content too unless a gateway's state folder still uses it.\n"
-    "\n"
-    "  --recipe R           python3, javascript, bash, r, or a folder of your own\n"
-    "                       (default: NAME if it is one of those, otherwise python3)\n"
-    "  --requirements FILE  pip requirements to install after the recipe\n"
-    "  --packages LIST      Debian packages to add: names with commas between, or a file\n"
-    "  --max-size-mb N      refuse an image that unpacks to more (default: 32768)\n"
-    "  --data-dir DIR       where images are kept (default: $CELLGATE_DATA_DIR, or else\n"
-    "                       /var/lib/cellgate for root and ~/.local/share/cellgate for others)\n";
 
 typedef struct {
     const char *data_dir, *name, *archive;
@@ -134,26 +114,17 @@ static int remove_image(request *self)
 }
 
 typedef struct {
-    const char *name, *operands, *flags;
+    const char *name, *operands;
+    const char *flags; /* Beside --data-dir. */
     int operand_count;
     int (*run)(request *self);
-} verb;
+} action;
 
-static const verb verbs[] = {
-    {"build", "a NAME", "dmrqp", 1, make_image},
-    {"import", "a NAME and an ARCHIVE", "dm", 2, make_image},
-    {"list", "no operand", "dj", 0, list_images},
-    {"rm", "a NAME", "d", 1, remove_image},
-};
-
-static const struct option options[] = {
-    {"data-dir", required_argument, NULL, 'd'},
-    {"max-size-mb", required_argument, NULL, 'm'},
-    {"recipe", required_argument, NULL, 'r'},
-    {"requirements", required_argument, NULL, 'q'},
-    {"packages", required_argument, NULL, 'p'},
-    {"json", no_argument, NULL, 'j'},
-    {0},
+static const action actions[] = {
+    {"build", "a NAME", "max-size-mb recipe requirements packages", 1, make_image},
+    {"import", "a NAME and an ARCHIVE", "max-size-mb", 2, make_image},
+    {"list", "no operand", "json", 0, list_images},
+    {"rm", "a NAME", "", 1, remove_image},
 };
 
 static int parse_size(request *self, const char *text)
@@ -166,42 +137,36 @@ static int parse_size(request *self, const char *text)
     return 0;
 }
 
-static int parse_flags(request *self, const verb *chosen, int argc, char **argv)
+static int parse_flags(request *self, const action *chosen, const gw_arguments *arguments)
 {
-    optind = opterr = 0;
-    for (int flag, which = 0; (flag = getopt_long(argc, argv, ":", options, &which)) != -1;) {
-        if (flag == ':' || flag == '?')
-            return sb_image_job_fail(&self->job, -EINVAL, "%s %s", argv[optind - 1],
-                                     flag == ':' ? "needs a value" : "is not a known flag");
-        if (!strchr(chosen->flags, flag))
+    for (size_t i = 0; i < arguments->given_count; i++) {
+        const char *name = arguments->given[i].name;
+        if (strcmp(name, "data-dir") != 0 && !strstr(chosen->flags, name))
             return sb_image_job_fail(&self->job, -EINVAL, "%s does not take --%s", chosen->name,
-                                     options[which].name);
-        if (flag == 'm' && parse_size(self, optarg) < 0)
-            return -EINVAL;
-        self->json |= flag == 'j';
-        const char **value = flag == 'd'   ? &self->data_dir
-                             : flag == 'r' ? &self->plan.recipe
-                             : flag == 'q' ? &self->plan.requirements
-                             : flag == 'p' ? &self->plan.packages
-                                           : NULL;
-        if (value && (*value || !*optarg))
-            return sb_image_job_fail(&self->job, -EINVAL, "--%s takes one value, once",
-                                     options[which].name);
-        if (value)
-            *value = optarg;
+                                     name);
+        size_t later = i + 1;
+        if (strcmp(name, "json") != 0 &&
+            (!*arguments->given[i].value || gw_argument_next(arguments, name, &later)))
+            return sb_image_job_fail(&self->job, -EINVAL, "--%s takes one value, once", name);
     }
-    return 0;
+    self->json = gw_argument(arguments, "json");
+    self->data_dir = gw_argument(arguments, "data-dir");
+    self->plan.recipe = gw_argument(arguments, "recipe");
+    self->plan.requirements = gw_argument(arguments, "requirements");
+    self->plan.packages = gw_argument(arguments, "packages");
+    const char *size = gw_argument(arguments, "max-size-mb");
+    return size ? parse_size(self, size) : 0;
 }
 
-static int parse(request *self, const verb *chosen, int argc, char **argv)
+static int parse(request *self, const action *chosen, const gw_arguments *arguments)
 {
-    if (parse_flags(self, chosen, argc, argv) < 0)
+    if (parse_flags(self, chosen, arguments) < 0)
         return -EINVAL;
-    if (argc - optind != chosen->operand_count)
+    if (arguments->operand_count - 1 != chosen->operand_count)
         return sb_image_job_fail(&self->job, -EINVAL, "%s takes %s", chosen->name,
                                  chosen->operands);
-    self->name = chosen->operand_count > 0 ? argv[optind] : NULL;
-    self->archive = chosen->operand_count > 1 ? argv[optind + 1] : NULL;
+    self->name = chosen->operand_count > 0 ? arguments->operands[1] : NULL;
+    self->archive = chosen->operand_count > 1 ? arguments->operands[2] : NULL;
     if (self->name && !sb_image_name_is_valid(self->name))
         return sb_image_job_fail(&self->job, -EINVAL,
                                  "\"%.100s\" cannot be an image's name: use up to 63 letters, "
@@ -211,29 +176,53 @@ static int parse(request *self, const verb *chosen, int argc, char **argv)
     return 0;
 }
 
-int gw_cli_image(int argc, char **argv)
+static int run(const gw_arguments *arguments)
 {
-    for (int i = 1; i < argc; i++)
-        if (!strcmp(argv[i], "--help") || !strcmp(argv[i], "-h"))
-            return fputs(usage, stdout) < 0;
-    const verb *chosen = NULL;
-    for (size_t i = 0; argc > 1 && i < sizeof verbs / sizeof *verbs; i++)
-        if (!strcmp(argv[1], verbs[i].name))
-            chosen = &verbs[i];
-    if (!chosen) {
-        fputs(usage, stderr);
-        return GW_EXIT_USAGE;
-    }
+    const action *chosen = actions;
+    while (strcmp(chosen->name, arguments->operands[0]) != 0)
+        chosen++;
     request self = {.job = {.max_bytes = SB_IMAGE_DEFAULT_MAX_BYTES,
                             .max_entries = SB_IMAGE_DEFAULT_MAX_ENTRIES,
                             .progress = print_progress}};
-    if (parse(&self, chosen, argc - 1, argv + 1) < 0) {
-        fprintf(stderr, "cellgate image: %s; see `cellgate image --help`\n", self.job.error);
-        return GW_EXIT_USAGE;
-    }
-    int result = sodium_init() < 0 ? -ENOSYS : chosen->run(&self);
+    if (parse(&self, chosen, arguments) < 0)
+        return gw_cli_misuse(arguments, "%s", self.job.error);
+    int result = chosen->run(&self);
     if (result < 0)
         fprintf(stderr, "cellgate image: %s\n",
                 *self.job.error ? self.job.error : strerror(-result));
     return result < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
+
+static const gw_option options[] = {
+    {"recipe", 0, "R",
+     "python3, javascript, bash, r, or a folder of your own (default: NAME if it is one of those, "
+     "otherwise python3)"},
+    {"requirements", 0, "FILE", "pip requirements to install after the recipe"},
+    {"packages", 0, "LIST", "Debian packages to add: names with commas between, or a file"},
+    {"max-size-mb", 0, "N", "refuse an image that unpacks to more (default: 32768)"},
+    {"data-dir", 0, "DIR",
+     "where images are kept (default: $CELLGATE_DATA_DIR, or else /var/lib/cellgate for root and "
+     "~/.local/share/cellgate for others)"},
+    GW_OPTION_JSON,
+    {0},
+};
+
+const gw_verb gw_verb_image = {
+    .name = "image",
+    .summary = "Build, import, list and remove images",
+    .synopsis = "build NAME [--recipe R] [--requirements FILE] [--packages LIST]\n"
+                "import NAME ARCHIVE\n"
+                "list [--json]\n"
+                "rm NAME",
+    .description =
+        "build makes a Debian image. The recipe and its packages run as root: use ones you trust.\n"
+        "import takes an OCI or `docker save` archive: a file, a folder, or - for standard input.\n"
+        "rm drops a name, and the content too unless a gateway's state folder still uses it.",
+    .actions = "build import list rm",
+    .options = options,
+    .examples = "cellgate image build science --requirements requirements.txt\n"
+                "docker save my/kernel | cellgate image import mine -",
+    .least_operands = 1,
+    .most_operands = -1,
+    .run = run,
+};

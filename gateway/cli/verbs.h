@@ -1,6 +1,9 @@
-/* The verbs of the command line. Each gets its own name as argv[0] and returns the exit code. */
+/* The verbs of the command line. */
 #pragma once
 
-#define GW_EXIT_USAGE 2
+#include "gateway/cli/arguments.h"
 
-int gw_cli_image(int argc, char **argv);
+/* In the order of the help. Ends with NULL. */
+extern const gw_verb *const gw_verbs[];
+
+extern const gw_verb gw_verb_image;

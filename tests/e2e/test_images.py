@@ -219,7 +219,7 @@ def test_content_stays_while_a_name_or_a_state_folder_needs_it(store, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "status", "reason"),
     [
-        (["pull"], 2, "Usage:"),
+        (["pull"], 2, "one of: build import list rm"),
         (["build"], 2, "takes a NAME"),
         (["build", "../x"], 2, "cannot be an image's name"),
         (["build", "x", "--recipe"], 2, "needs a value"),
