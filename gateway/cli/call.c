@@ -201,6 +201,8 @@ static CURLcode perform(exchange *self)
 static bool explain_refusal(const exchange *self, unsigned status)
 {
     kp_span body = kp_json_trim(kp_buffer_span(&self->held));
+    if (self->call->refusal)
+        kp_buffer_add(self->call->refusal, body);
     kp_span inner = kp_json_get(body, "error");
     kp_buffer_auto message = {0};
     if (!kp_json_read_string(&message, kp_json_get(inner.size ? inner : body, "message")))

@@ -223,10 +223,10 @@ bool gw_transfer_fail(const gw_remote *remote, CURLcode code, const char *detail
                    cause);
 }
 
-gw_socket *gw_socket_open(const gw_remote *remote, gw_error *error)
+gw_tunnel *gw_tunnel_open(const gw_remote *remote, gw_error *error)
 {
     char detail[CURL_ERROR_SIZE] = "";
-    gw_socket *self = gw_alloc(sizeof *self);
+    gw_tunnel *self = gw_alloc(sizeof *self);
     self->host = gw_copy_text(remote->host);
     self->prefix = gw_copy_text(remote->prefix);
     self->transfer = gw_transfer_new(remote, "/", detail);
@@ -238,21 +238,21 @@ gw_socket *gw_socket_open(const gw_remote *remote, gw_error *error)
     curl_easy_setopt(self->transfer, CURLOPT_ERRORBUFFER, NULL);
     if (code != CURLE_OK) {
         gw_transfer_fail(remote, code, detail, error);
-        gw_socket_destroy(&self);
+        gw_tunnel_destroy(&self);
     }
     return self;
 }
 
-void gw_socket_destroy(gw_socket **socket_p)
+void gw_tunnel_destroy(gw_tunnel **tunnel_p)
 {
-    gw_socket *self = *socket_p;
+    gw_tunnel *self = *tunnel_p;
     if (!self)
         return;
     curl_easy_cleanup(self->transfer);
     free(self->host);
     free(self->prefix);
     free(self);
-    *socket_p = NULL;
+    *tunnel_p = NULL;
 }
 
 static ssize_t outcome(CURLcode code, size_t count)
@@ -260,16 +260,16 @@ static ssize_t outcome(CURLcode code, size_t count)
     return code == CURLE_OK ? (ssize_t)count : code == CURLE_AGAIN ? -EAGAIN : -ECONNRESET;
 }
 
-ssize_t gw_socket_send(gw_socket *socket, const void *data, size_t size)
+ssize_t gw_tunnel_send(gw_tunnel *tunnel, const void *data, size_t size)
 {
     size_t count = 0;
-    CURLcode code = curl_easy_send(socket->transfer, data, size, &count);
+    CURLcode code = curl_easy_send(tunnel->transfer, data, size, &count);
     return outcome(code, count);
 }
 
-ssize_t gw_socket_receive(gw_socket *socket, void *data, size_t size)
+ssize_t gw_tunnel_receive(gw_tunnel *tunnel, void *data, size_t size)
 {
     size_t count = 0;
-    CURLcode code = curl_easy_recv(socket->transfer, data, size, &count);
+    CURLcode code = curl_easy_recv(tunnel->transfer, data, size, &count);
     return outcome(code, count);
 }

@@ -52,6 +52,7 @@ typedef struct {
     bool (*line)(void *context, kp_span line); /* Each that is not empty. False abandons. */
     const int *download;
     kp_buffer *answer;
+    kp_buffer *refusal; /* Gets the start of any other body. */
 
     /* Each header of the answer. */
     void (*header)(void *context, kp_span name, kp_span value);
@@ -74,10 +75,10 @@ typedef struct {
     char *host;     /* For the Host header. */
     char *prefix;   /* The URL's own path, or "". */
     void *transfer; /* Private. */
-} gw_socket;
+} gw_tunnel;
 
-gw_socket *gw_socket_open(const gw_remote *remote, gw_error *error);
-void gw_socket_destroy(gw_socket **socket_p);
+gw_tunnel *gw_tunnel_open(const gw_remote *remote, gw_error *error);
+void gw_tunnel_destroy(gw_tunnel **tunnel_p);
 /* Neither blocks. A count of bytes or negative errno; receiving zero means the end. */
-ssize_t gw_socket_send(gw_socket *socket, const void *data, size_t size);
-ssize_t gw_socket_receive(gw_socket *socket, void *data, size_t size);
+ssize_t gw_tunnel_send(gw_tunnel *tunnel, const void *data, size_t size);
+ssize_t gw_tunnel_receive(gw_tunnel *tunnel, void *data, size_t size);
