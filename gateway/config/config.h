@@ -6,6 +6,7 @@
 
 #include "gateway/base/error.h"
 #include "gateway/base/log.h"
+#include "gateway/cli/arguments.h"
 #include "sandbox/limits.h"
 
 #define GW_DEFAULT_TEMPLATE "python3"
@@ -18,7 +19,7 @@ typedef struct {
     char *image;        /* Default: the template's name. */
     char *kernel;       /* NULL: the one named as the template, else python3, else the first. */
     char *preload;  /* Modules, with commas between. NULL: numpy, pandas and pyplot, if present. */
-    json_t *seed;   /* Array of the code to run once at boot: `code`, then the notebook's cells. */
+    json_t *seed;   /* Array of the code to run once at boot, in the order written. */
     json_t *env;    /* Object of strings. */
     json_t *allow;  /* Array of network rules. */
     json_t *mounts; /* Object: a name under /data, and the host folder shown there read-only. */
@@ -35,6 +36,7 @@ typedef struct gw_config {
     char *user;      /* Whom root becomes. NULL: cellgate, or else nobody. */
     char *runtime;   /* runsc. */
     gw_log_level log_level;
+    bool ephemeral; /* Keeps nothing. `state_dir` is then NULL unless the operator named one. */
 
     int64_t max_sessions;       /* 256, hibernated ones included. */
     int64_t pool;               /* 2: of the default template. Others default to 0. */
@@ -56,7 +58,15 @@ typedef struct gw_config {
     size_t template_count;
 } gw_config;
 
-/* Reads the arguments of `cellgate serve` or `cellgate doctor`. NULL with an error, or after
- * printing the help, when `error->status` is zero. */
+/* Reads the arguments of `cellgate serve` or `cellgate doctor`. NULL with an error. */
 gw_config *gw_config_load(int argc, char **argv, gw_error *error);
 void gw_config_destroy(gw_config **config_p);
+#define gw_config_auto __attribute__((cleanup(gw_config_destroy))) gw_config
+
+/* The flags, for a verb's `option_at`. The texts last until the next call. */
+bool gw_config_option_at(size_t index, gw_option *out);
+/* A paragraph for the description of such a verb. */
+#define GW_CONFIG_HELP                                                                             \
+    "Every flag is also a key of the INI file: --max-sessions 8 is max_sessions = 8. Flags win "   \
+    "over the file. A TIME is 90, 0.5s, 15m, 12h, 7d or never. The flags from --image on change "  \
+    "the template " GW_DEFAULT_TEMPLATE "; in the file they go under [template NAME]."
