@@ -92,36 +92,24 @@ kp_status kp_framing_decode(kp_framing framing, kp_span payload, bool binary, kp
               : decode_envelope(parts[0], parts + 1, buffer_count, out);
 }
 
-static size_t size_of(const kp_span *pieces, size_t count)
+static void add_pieces(kp_layout *out, const kp_span *pieces, size_t count)
 {
-    size_t size = 0;
-    for (size_t i = 0; i < count; i++)
-        size += pieces[i].size;
-    return size;
+    for (size_t i = 0; i < count; i++) {
+        out->pieces[out->count++] = pieces[i];
+        out->size += pieces[i].size;
+    }
 }
 
-static void write_pieces(const kp_span *pieces, size_t count, kp_buffer *out)
-{
-    if (kp_buffer_reserve(out, size_of(pieces, count)))
-        for (size_t i = 0; i < count; i++)
-            kp_buffer_add(out, pieces[i]);
-}
-
-/* Writes the count and the offsets, given the sizes of the fixed parts, and reserves the rest. */
-static void write_offsets(const layout *form, const kp_span *fixed, const kp_parts *parts,
-                          kp_buffer *out)
+/* Starts the payload with the count and the offsets, given the sizes of the fixed parts. */
+static void add_offsets(const layout *form, const kp_span *fixed, const kp_parts *parts,
+                        kp_layout *out)
 {
     size_t count = form->fixed_parts + parts->buffer_count, offsets = count + form->end_offsets;
     size_t offset = form->width * (offsets + 1);
-    size_t size =
-        offset + size_of(fixed, form->fixed_parts) + size_of(parts->buffers, parts->buffer_count);
-    if (form->width < sizeof size && size > UINT32_MAX)
-        kp_buffer_fail(out, KP_TOO_LARGE);
-    if (!kp_buffer_reserve(out, size))
-        return;
-    kp_number_write(out, offsets, form->width, form->order);
+    add_pieces(out, &(kp_span){out->offsets, offset}, 1);
+    kp_number_put(out->offsets, offsets, form->width, form->order);
     for (size_t i = 0; i < offsets; i++) {
-        kp_number_write(out, offset, form->width, form->order);
+        kp_number_put(out->offsets + form->width * (i + 1), offset, form->width, form->order);
         if (i < form->fixed_parts)
             offset += fixed[i].size;
         else if (i < count)
@@ -129,17 +117,17 @@ static void write_offsets(const layout *form, const kp_span *fixed, const kp_par
     }
 }
 
-static void encode_v1(const kp_message *message, kp_buffer *out)
+static void lay_out_v1(const kp_message *message, kp_layout *out)
 {
     const kp_parts *parts = &message->parts;
     const kp_span fixed[V1_FIXED_PARTS] = {kp_span_of(kp_channel_name(message->channel)),
                                            parts->header, parts->parent, parts->metadata,
                                            parts->content};
-    write_offsets(&v1_layout, fixed, parts, out);
-    write_pieces(fixed, V1_FIXED_PARTS, out);
+    add_offsets(&v1_layout, fixed, parts, out);
+    add_pieces(out, fixed, V1_FIXED_PARTS);
 }
 
-static void encode_legacy(const kp_message *message, kp_buffer *out)
+static void lay_out_legacy(const kp_message *message, kp_layout *out)
 {
     const kp_parts *parts = &message->parts;
     kp_span names[2];
@@ -156,23 +144,40 @@ static void encode_legacy(const kp_message *message, kp_buffer *out)
         parts->buffer_count ? KP_SPAN("\"}") : KP_SPAN("\",\"buffers\":[]}"),
     };
     /* clang-format on */
+    _Static_assert(sizeof envelope + (1 + KP_MAX_BUFFERS) * sizeof(kp_span) <= sizeof out->pieces,
+                   "the offsets, the envelope and the buffers fit");
     size_t count = sizeof envelope / sizeof *envelope;
+    kp_span whole = {0};
+    for (size_t i = 0; i < count; i++)
+        whole.size += envelope[i].size;
     if (parts->buffer_count)
-        write_offsets(&legacy_layout, &(kp_span){.size = size_of(envelope, count)}, parts, out);
-    write_pieces(envelope, count, out);
+        add_offsets(&legacy_layout, &whole, parts, out);
+    add_pieces(out, envelope, count);
+}
+
+kp_status kp_framing_lay_out(kp_framing framing, const kp_message *message, kp_layout *out)
+{
+    if (message->channel == KP_HEARTBEAT)
+        return KP_BAD_CHANNEL;
+    bool v1 = framing == KP_FRAMING_V1;
+    out->size = out->count = 0;
+    out->binary = v1 || message->parts.buffer_count;
+    (v1 ? lay_out_v1 : lay_out_legacy)(message, out);
+    add_pieces(out, message->parts.buffers, message->parts.buffer_count);
+    return !v1 && out->binary && out->size > UINT32_MAX ? KP_TOO_LARGE : KP_OK;
 }
 
 kp_status kp_framing_encode(kp_framing framing, const kp_message *message, kp_buffer *out,
                             bool *binary)
 {
-    if (message->channel == KP_HEARTBEAT)
-        return KP_BAD_CHANNEL;
-    if (framing == KP_FRAMING_V1)
-        encode_v1(message, out);
-    else
-        encode_legacy(message, out);
-    write_pieces(message->parts.buffers, message->parts.buffer_count, out);
-    if (!out->status)
-        *binary = framing == KP_FRAMING_V1 || message->parts.buffer_count;
-    return out->status;
+    kp_layout payload;
+    kp_status status = kp_framing_lay_out(framing, message, &payload);
+    if (status)
+        return status;
+    if (!kp_buffer_reserve(out, payload.size))
+        return out->status;
+    for (size_t i = 0; i < payload.count; i++)
+        kp_buffer_add(out, payload.pieces[i]);
+    *binary = payload.binary;
+    return KP_OK;
 }

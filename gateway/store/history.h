@@ -6,6 +6,14 @@
 #include "gateway/gateway.h"
 #include "kernelproto/buffer.h"
 
+/* Past either of these, a session loses its oldest cells. The latest is always kept. */
+#define GW_HISTORY_MAX_CELLS 10000
+#define GW_HISTORY_MAX_BYTES ((size_t)64 << 20)
+/* While this much waits for the disk, further cells are counted as omitted. */
+#define GW_HISTORY_QUEUE_BYTES ((size_t)128 << 20)
+/* Changes are gathered for this long, so a gateway that is killed loses the last of them. */
+#define GW_HISTORY_DELAY_MS 250
+
 typedef struct gw_history gw_history;
 
 /* The working folder is the gateway's part of the state folder. */
@@ -19,6 +27,23 @@ void gw_history_add(gw_history *history, const char *session, const char *cell_i
 /* Calls `found` exactly once, with the result or with the empty span. */
 void gw_history_find(gw_history *history, const char *session, const char *cell_id,
                      void (*found)(void *context, kp_span result), void *context);
-/* Replaces the history of `to`. Either id may be a snapshot's. */
+/* Replaces the history of `to`. Either id may be a snapshot's. The two share their storage. */
 void gw_history_copy(gw_history *history, const char *from, const char *to);
 void gw_history_drop(gw_history *history, const char *session);
+
+typedef struct {
+    kp_span id, door, code, result;
+    int64_t ended_unix_us;
+} gw_history_cell;
+
+/* These run on another thread. */
+typedef struct {
+    /* First, with the number of the session's cells that are not kept. */
+    void (*begin)(void *context, int64_t omitted);
+    /* Then for each cell, oldest first. */
+    void (*cell)(void *context, const gw_history_cell *cell);
+} gw_history_reader;
+
+/* `reader` must be static. `done` follows later, on the loop. */
+void gw_history_read(gw_history *history, const char *session, const gw_history_reader *reader,
+                     gw_done *done, void *context);
