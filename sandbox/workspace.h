@@ -33,3 +33,35 @@ typedef struct {
 } sb_listing;
 
 void sb_listing_release(sb_listing *listing);
+
+/* Outputs are written only on success, and are the caller's to release. */
+
+int sb_workspace_stat(int root, const char *path, sb_file *out);
+/* The first `limit` entries whose names sort after `after`, which may be NULL. */
+int sb_workspace_list(int root, const char *path, const char *after, size_t limit, sb_listing *out);
+/* A descriptor for reading a regular file or a folder. Anything else gives -ENXIO. */
+int sb_workspace_open(int root, const char *path, sb_file *out);
+
+/* These two make the missing folders above the new name. */
+int sb_workspace_make_folder(int root, const char *path, sb_file *out);
+int sb_workspace_rename(int root, const char *from, const char *to, sb_file *out);
+/* A link is removed itself. The workspace gives -EBUSY. -EAGAIN if a folder grows as fast as it is
+ * emptied. */
+int sb_workspace_remove(int root, const char *path, bool recursive);
+
+/* A file that is being written, and that has no name yet. */
+typedef struct {
+    int fd;
+    int folder;    /* -1, unless the file system made it take a passing name in this folder. */
+    char name[48]; /* That name. */
+} sb_upload;
+
+#define SB_NO_UPLOAD ((sb_upload){.fd = -1, .folder = -1})
+
+/* Fails at once if `path` cannot become a file, or if `size` bytes (-1: unknown) cannot fit. */
+int sb_upload_open(int root, const char *path, int64_t size, sb_upload *out);
+int sb_upload_write(sb_upload *upload, const char *data, size_t size);
+/* Puts it in place in one step, with the permissions of the file that it replaces. */
+int sb_upload_commit(sb_upload *upload, int root, const char *path, sb_file *out);
+/* Also after a commit, and for SB_NO_UPLOAD. */
+void sb_upload_close(sb_upload *upload);

@@ -66,23 +66,26 @@ void gw_download_advance(gw_download *download, size_t size);
 /* No handler is called again. */
 void gw_download_close(gw_download **download_p);
 
-/* A file on its way in, in constant memory. Until it is finished nothing of it can be seen, and
+/* An upload on its way in, in constant memory. Until it is finished nothing of it can be seen, and
  * then it replaces the old file at once. Missing folders are made. Handlers may close their own
- * upload. */
-typedef struct gw_upload gw_upload;
+ * intake. */
+typedef struct gw_intake gw_intake;
 
 typedef struct {
-    /* gw_upload_write takes bytes: for the first time, or again. */
+    /* gw_intake_write takes bytes: for the first time, or again. */
     void (*writable)(void *context);
-    /* At most once: after gw_upload_finish, or at any time with an error. */
+    /* At most once: after gw_intake_finish, or at any time with an error. */
     gw_file_done *done;
-} gw_upload_handlers;
+} gw_intake_handlers;
 
-/* `size` is -1 if it is unknown. `handlers` must be static. Every upload must be closed. */
-gw_upload *gw_upload_open(gw_session *session, const gw_caller *caller, const char *path,
-                          int64_t size, const gw_upload_handlers *handlers, void *context);
+/* `size` is -1 if it is unknown. `handlers` must be static. Every intake must be closed. */
+gw_intake *gw_intake_open(gw_session *session, const gw_caller *caller, const char *path,
+                          int64_t size, const gw_intake_handlers *handlers, void *context);
 /* How many of the bytes it took. After fewer than all, wait for `writable`. */
-size_t gw_upload_write(gw_upload *upload, kp_span bytes);
-void gw_upload_finish(gw_upload *upload);
+size_t gw_intake_write(gw_intake *intake, kp_span bytes);
+/* The same without a copy: takes all of `*chunk` and leaves an empty buffer there. False if it must
+ * not be called again before `writable`. */
+bool gw_intake_swap(gw_intake *intake, kp_buffer *chunk);
+void gw_intake_finish(gw_intake *intake);
 /* No handler is called again. An upload that was not finished leaves nothing behind. */
-void gw_upload_close(gw_upload **upload_p);
+void gw_intake_close(gw_intake **intake_p);
