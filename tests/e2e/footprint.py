@@ -25,10 +25,21 @@ def read(path):
         return ""
 
 
-def cpu_ticks(pids):
-    """The CPU time that these processes have used."""
-    rows = [read(f"/proc/{pid}/stat").rpartition(")")[2].split() for pid in pids]
-    return sum(int(row[11]) + int(row[12]) for row in rows if row)
+def opened(pid):
+    """What a process's descriptors name."""
+    names = []
+    with contextlib.suppress(OSError):
+        for link in Path(f"/proc/{pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                names.append(os.readlink(link))
+    return names
+
+
+def cpu_ns(pids):
+    """The CPU time that these processes' threads have used."""
+    files = [file for pid in pids for file in Path(f"/proc/{pid}").glob("task/*/schedstat")]
+    assert files or not pids
+    return sum(int(row.split()[0]) for row in map(read, files) if row)
 
 
 def settle(check):
@@ -78,6 +89,13 @@ class Footprint:
     def sandbox_processes(self):
         return {int(pid) for each in self.cgroups() for pid in read(each / "cgroup.procs").split()}
 
+    def is_still(self):
+        """Whether the sandboxes use no CPU at all for a while. Idle ones would use some."""
+        pids = self.sandbox_processes()
+        before = cpu_ns(pids)
+        time.sleep(0.3)
+        return cpu_ns(pids) == before
+
     def processes(self):
         """Those of the sandboxes, and those whose arguments name the gateway's folder."""
         pids = filter(str.isdigit, os.listdir("/proc"))
@@ -106,8 +124,7 @@ class Footprint:
         left = settle(self.leftovers)
         assert not left, f"The gateway left behind: {left}"
 
-    def _kill_processes(self):
-        pids = self.processes()
+    def _kill(self, pids):
         for pid in pids:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -118,6 +135,12 @@ class Footprint:
                     (cgroup / "freezer.state").write_text("THAWED")
         return pids
 
+    def kill_sandboxes(self):
+        """Kills those that run now, behind the gateway's back."""
+        pids = self.sandbox_processes()
+        assert pids
+        assert not settle(lambda: self._kill(pids & self.sandbox_processes()))
+
     def _remove_cgroups(self):
         for cgroup in self.cgroups():
             with contextlib.suppress(OSError):
@@ -126,7 +149,7 @@ class Footprint:
 
     def reboot(self):
         """Does to the gateway what a reboot would: only its files stay."""
-        assert not settle(self._kill_processes)
+        assert not settle(lambda: self._kill(self.processes()))
         assert not settle(self._remove_cgroups)
         for point in self.mounts():
             subprocess.run(["umount", "--lazy", point], check=True)

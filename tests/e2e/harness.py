@@ -228,6 +228,12 @@ class Gateway(Client):
         if prepared:
             subprocess.run(["cp", "-a", prepared, self.state_dir], check=True)
 
+    def use_small_disk(self, size_mb):
+        """Before the first start: makes the state folder a file system that a test may fill."""
+        self.state_dir.mkdir()
+        options = f"size={size_mb}m,mode=755"
+        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", self.state_dir], check=True)
+
     @property
     def command(self):
         command = [self.program, "serve", "--listen", "127.0.0.1:0", "--state-dir", self.state_dir]
@@ -351,4 +357,6 @@ class Gateway(Client):
             if self.running:
                 self.kill()
             self.footprint.erase()
+            if self.state_dir.is_mount():
+                subprocess.run(["umount", self.state_dir], check=True)
             shutil.rmtree(self.folder)
