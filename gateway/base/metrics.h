@@ -3,6 +3,8 @@
 
 #include <stdint.h>
 
+#include "kernelproto/buffer.h"
+
 typedef struct gw_metrics gw_metrics;
 
 typedef enum {
@@ -12,6 +14,8 @@ typedef enum {
     GW_COUNT_DROPPED_MESSAGES, /* By reason. */
     GW_COUNT_EGRESS,           /* By outcome. */
     GW_COUNT_FAILED_LOGINS,    /* By door. */
+    GW_COUNT_QUOTA_REFUSALS,   /* By quota. */
+    GW_COUNT_AUDIT_RECORDS,    /* By outcome. */
     GW_COUNTERS,
 } gw_counter;
 
@@ -29,3 +33,8 @@ void gw_metrics_destroy(gw_metrics **metrics_p);
 void gw_metrics_count(gw_metrics *metrics, gw_counter counter, const char *label);
 void gw_metrics_observe(gw_metrics *metrics, gw_histogram histogram, const char *label,
                         int64_t duration_us);
+
+/* Appends them all in Prometheus' text format. */
+void gw_metrics_write(const gw_metrics *metrics, kp_buffer *out);
+/* Appends the HELP and TYPE lines of cellgate_NAME, for values that are kept elsewhere. */
+void gw_metrics_write_family(kp_buffer *out, const char *name, const char *type, const char *help);

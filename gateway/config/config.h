@@ -27,6 +27,15 @@ typedef struct {
     int64_t pool;
 } gw_template_config;
 
+/* Zero means not set. See gateway/access/tenants.h. */
+typedef struct {
+    char name[GW_NAME_SIZE];
+    int64_t max_sessions, total_memory_mb, total_disk_mb;
+    double requests_per_second;
+    int64_t request_burst;
+    sb_limits ceilings;
+} gw_tenant_config;
+
 /* A time of zero means never. */
 typedef struct gw_config {
     char *listen;    /* HOST:PORT, 127.0.0.1:8888. Port 0 takes a free one. */
@@ -53,9 +62,14 @@ typedef struct gw_config {
     int64_t max_message_mb;     /* 64: of a request body, and of one message either way. */
     int64_t max_stream_kb;      /* 4096: kept of a cell's stdout, and again of its stderr. */
     int64_t max_output_mb;      /* 32: kept of a cell's other outputs. */
+    int64_t audit_max_mb;       /* 4096: above it, the oldest records are deleted. */
+    double audit_max_age_s;     /* 0: of records. */
+    double audit_min_age_s;     /* 0: younger records stay, even if nothing more can run. */
 
     gw_template_config *templates; /* The first is GW_DEFAULT_TEMPLATE. */
     size_t template_count;
+    gw_tenant_config *tenants;
+    size_t tenant_count;
 } gw_config;
 
 /* Reads the arguments of `cellgate serve` or `cellgate doctor`. NULL with an error. */

@@ -63,6 +63,13 @@ const gw_setting gw_gateway_settings[] = {
      "what is kept of a cell's stdout, and again of its stderr", 1, 1 << 20},
     {"max_output_mb", &gw_integer_value, AT(max_output_mb), "32",
      "what is kept of a cell's other outputs", 1, 1024},
+    {"audit_max_mb", &gw_integer_value, AT(audit_max_mb), "4096",
+     "Size of the audit log above which its oldest records are deleted", 1, 1 << 20},
+    {"audit_max_age", &gw_seconds_value, AT(audit_max_age_s), "never",
+     "Age at which audit records are deleted", 0, TEN_YEARS_S},
+    {"audit_min_age", &gw_seconds_value, AT(audit_min_age_s), "0",
+     "Age below which no audit record is deleted; if such records fill the log, nothing runs",
+     0, TEN_YEARS_S},
     {0},
 };
 #undef AT
@@ -102,6 +109,30 @@ const gw_setting gw_template_settings[] = {
     {0},
 };
 #undef AT
+
+#define AT(field) offsetof(gw_tenant_config, field)
+static const gw_setting tenant_settings[] = {
+    {"max_sessions", &gw_integer_value, AT(max_sessions), NULL,
+     "The most sessions at once, hibernated ones included", 1, 100000},
+    {"total_memory_mb", &gw_integer_value, AT(total_memory_mb), NULL,
+     "The sum of memory_mb over sessions that are awake", SB_MIN_MEMORY_MB, MAX_MB},
+    {"total_disk_mb", &gw_integer_value, AT(total_disk_mb), NULL,
+     "The sum of disk_mb over sessions, and of the sizes of snapshots", SB_MIN_DISK_MB, MAX_MB},
+    {"requests_per_second", &gw_number_value, AT(requests_per_second), NULL,
+     "The sustained rate of requests", 0.001, 1000000},
+    {"request_burst", &gw_integer_value, AT(request_burst), NULL,
+     "Requests that may come at once (default: those of ten seconds)", 1, 10000000},
+    {"max_memory_mb", &gw_integer_value, AT(ceilings.memory_mb), NULL,
+     "The most that a session may ask for", SB_MIN_MEMORY_MB, SB_MAX_MEMORY_MB},
+    {"max_cpus", &gw_number_value, AT(ceilings.cpus), NULL,
+     "Likewise", SB_MIN_CPUS, SB_MAX_CPUS},
+    {"max_processes", &gw_integer_value, AT(ceilings.processes), NULL,
+     "Likewise", SB_MIN_PROCESSES, SB_MAX_PROCESSES},
+    {"max_disk_mb", &gw_integer_value, AT(ceilings.disk_mb), NULL,
+     "Likewise", SB_MIN_DISK_MB, SB_MAX_DISK_MB},
+    {0},
+};
+#undef AT
 /* clang-format on */
 
 static void *open_template(gw_config *config, const char *name)
@@ -123,8 +154,24 @@ static void *open_template(gw_config *config, const char *name)
     return added;
 }
 
+static void *open_tenant(gw_config *config, const char *name)
+{
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (!strcmp(config->tenants[i].name, name))
+            return &config->tenants[i];
+    if (config->tenant_count == GW_MAX_SECTIONS)
+        return NULL;
+    config->tenants =
+        gw_must(reallocarray(config->tenants, config->tenant_count + 1, sizeof *config->tenants));
+    gw_tenant_config *added = &config->tenants[config->tenant_count++];
+    *added = (gw_tenant_config){0};
+    snprintf(added->name, sizeof added->name, "%s", name);
+    return added;
+}
+
 const gw_section gw_sections[] = {
     {"template", gw_template_settings, open_template},
+    {"tenant", tenant_settings, open_tenant},
     {0},
 };
 
@@ -145,6 +192,7 @@ void gw_config_destroy(gw_config **config_p)
     for (size_t i = 0; i < config->template_count; i++)
         gw_settings_release(gw_template_settings, &config->templates[i]);
     free(config->templates);
+    free(config->tenants);
     gw_settings_release(gw_gateway_settings, config);
     free(config);
     *config_p = NULL;

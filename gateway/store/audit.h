@@ -5,7 +5,10 @@
 
 #include "gateway/access/caller.h"
 #include "gateway/gateway.h"
+#include "gateway/store/chain.h"
 #include "kernelproto/span.h"
+
+#define GW_AUDIT_FOLDER "audit"
 
 typedef struct gw_audit gw_audit;
 
@@ -25,3 +28,8 @@ typedef struct {
 /* Once this returns true, the record survives the death of the process. On false (503, logged
  * here), what it describes must not be started. `error` may be NULL for what is already done. */
 bool gw_audit_write(gw_audit *audit, const gw_audit_entry *entry, gw_error *error);
+
+/* The last record that was written. */
+gw_chain gw_audit_head(const gw_audit *audit);
+/* Between a call with true and one with false, retention starts no deletion. Calls nest. */
+void gw_audit_hold_files(gw_audit *audit, bool held);
