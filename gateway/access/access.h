@@ -2,7 +2,11 @@
 #pragma once
 
 #include "gateway/access/caller.h"
+#include "gateway/access/tenants.h"
 #include "gateway/gateway.h"
+
+#define GW_MAX_TOKENS 10000
+#define GW_TOKEN_NAME_SIZE 129
 
 typedef struct gw_access gw_access;
 
@@ -31,3 +35,16 @@ typedef struct gw_grant {
 void gw_grant_start(gw_grant *grant, gw_access *access, const gw_caller *caller,
                     void (*revoked)(void *context), void *context);
 void gw_grant_stop(gw_grant *grant);
+
+gw_tenants *gw_access_tenants(const gw_access *access);
+
+/* A token is shown as an object of id, tenant, name and created_at. Changes are audited, and hold
+ * at once; they survive the loss of power after gw_records_sync. */
+
+/* A new object that also has the secret, as `token`. Only its digest is kept. `name` is UTF-8. */
+json_t *gw_token_create(gw_access *access, const gw_caller *caller, const char *tenant,
+                        const char *name, gw_error *error);
+/* A new array, oldest first. */
+json_t *gw_token_list(const gw_access *access);
+/* If the store cannot be written, this fails, but the token is refused until the gateway stops. */
+bool gw_token_revoke(gw_access *access, const gw_caller *caller, const char *id, gw_error *error);

@@ -16,3 +16,14 @@ bool gw_quota_admit_wake(gw_gateway *gateway, const char *tenant, const sb_limit
 /* For a snapshot of about this size. */
 bool gw_quota_admit_snapshot(gw_gateway *gateway, const char *tenant, int64_t bytes,
                              gw_error *error);
+
+/* Adds a deleted session to its tenant's usage. */
+void gw_quota_retire(gw_gateway *gateway, const char *tenant, double cpu_seconds);
+
+/* What counts against a tenant's quotas. A session counts with its limits, whatever it uses. */
+typedef struct {
+    int64_t sessions, memory_mb, disk_mb;
+    int64_t snapshot_bytes; /* Part of disk_mb. */
+} gw_holdings;
+
+gw_holdings gw_quota_holdings(gw_gateway *gateway, const char *tenant);
