@@ -158,6 +158,12 @@ static char *default_state_dir(void)
                                 : gw_config_path("/", "~/.local/state/cellgate");
 }
 
+static bool check_tls(const gw_config *config, gw_error *error)
+{
+    return !config->tls_cert == !config->tls_key ||
+           gw_config_fail(error, "Give both tls_cert and tls_key, or neither.");
+}
+
 gw_config *gw_config_load(int argc, char **argv, gw_error *error)
 {
     gw_text_auto *folder = getcwd(NULL, 0);
@@ -168,7 +174,7 @@ gw_config *gw_config_load(int argc, char **argv, gw_error *error)
     gw_config *config = gw_config_new();
     if (!apply_file(config, argv + 1, argv + argc, folder, error) ||
         !apply_environment(config, error) ||
-        !apply_flags(config, argv + 1, argv + argc, folder, error)) {
+        !apply_flags(config, argv + 1, argv + argc, folder, error) || !check_tls(config, error)) {
         gw_config_destroy(&config);
         return NULL;
     }

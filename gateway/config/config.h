@@ -47,6 +47,13 @@ typedef struct gw_config {
     gw_log_level log_level;
     bool ephemeral; /* Keeps nothing. `state_dir` is then NULL unless the operator named one. */
 
+    char *tls_cert, *tls_key; /* The PEM texts. Both or neither. */
+    char *base_path;          /* "" or as "/gateway". */
+    json_t *allow_origin;     /* Array: the origins whose pages may call, or "*". */
+    json_t *allow_hosts;      /* Array: the names that the Host header may have, or "*". */
+    int64_t max_connections;  /* 2048: that serve a request at once. */
+    double client_timeout_s;  /* 75. */
+
     int64_t max_sessions;       /* 256, hibernated ones included. */
     int64_t pool;               /* 2: of the default template. Others default to 0. */
     double start_timeout_s;     /* 60. */

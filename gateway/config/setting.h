@@ -63,6 +63,8 @@ extern const gw_value_type gw_text_value, gw_name_value, gw_address_value, gw_to
     gw_modules_value, gw_path_value, gw_token_file_value;
 extern const gw_value_type gw_list_value, gw_variable_value, gw_code_value, gw_code_file_value,
     gw_notebook_value, gw_mount_value;
+/* char *: what a PEM file holds, and a path with a leading slash and no final one. */
+extern const gw_value_type gw_pem_value, gw_base_path_value;
 
 /* The defaults alone. Until gw_config_load settles it, the default template's pool is this. */
 #define GW_POOL_OF_GATEWAY (-1)

@@ -84,7 +84,7 @@ __attribute__((format(printf, 4, 5))) void
 gw_answer_fail(gw_request *request, unsigned status, const char *code, const char *format, ...);
 /* A gw_done whose context is the request: 204, or the error. */
 void gw_answer_done(void *request, const gw_error *error);
-/* Sends part of a regular file, and consumes the descriptor, which is closed off the loop. If the
- * file turns out shorter, the connection is cut. */
+/* Sends part of a regular file, at most 16 MiB, and consumes the descriptor. If the file turns out
+ * shorter, the answer is a 500. Anything larger goes through gw_stream_pull. */
 void gw_answer_file(gw_request *request, unsigned status, const char *type, int fd, uint64_t offset,
                     uint64_t size);

@@ -16,6 +16,15 @@ bool gw_stream_write(gw_request *request, kp_span bytes);
 size_t gw_stream_queued(const gw_request *request);
 /* `drained` is called from the loop each time that the queue has become empty. */
 void gw_stream_on_drained(gw_request *request, void (*drained)(void *context), void *context);
+
+/* As gw_stream_start, for a body of known size that is not queued. `read` fills the listener's own
+ * buffer, and calls nothing here. When it gives zero it is left alone until gw_stream_wake. `sent`
+ * is called from the loop once all is taken, or at once if none is wanted. End the stream then. */
+void gw_stream_pull(gw_request *request, unsigned status, const char *type, uint64_t size,
+                    size_t (*read)(void *context, char *out, size_t room),
+                    void (*sent)(void *context), void *context);
+void gw_stream_wake(gw_request *request);
+
 /* `last`, which may be empty, is queued however much waits. */
 void gw_stream_end(gw_request *request, kp_span last);
 /* Cuts the connection, so that the client sees that the body is not whole. */
