@@ -1,0 +1,363 @@
+#include "gateway/jupyter/channels.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "gateway/base/log.h"
+#include "gateway/base/memory.h"
+#include "gateway/core/client.h"
+#include "gateway/http/upgrade.h"
+#include "gateway/jupyter/backlog.h"
+#include "gateway/jupyter/linger.h"
+#include "gateway/jupyter/prompt.h"
+#include "gateway/websocket/handshake.h"
+
+/* It lives while it has a client of the core, a socket or an upgrade under way. */
+typedef struct gw_channel {
+    TAILQ_ENTRY(gw_channel) link; /* Those that are away are in the order that they left. */
+    gw_jupyter *door;
+    gw_session *session;
+    gw_caller caller;
+    char name[KP_MAX_NAME_BYTES + 1]; /* The session_id. Without one there is no coming back. */
+    gw_client *client;
+    gw_backlog *backlog;
+    gw_socket *socket;
+    gw_websocket *websocket;
+    bool replaced; /* The socket is making way for a newer one. */
+    unsigned upgrades, restarts;
+    kp_message *prompt;
+    int64_t prompt_wait_ms;
+    gw_timer away_timer, prompt_timer;
+} channel;
+
+typedef struct {
+    channel *channel;
+    kp_framing framing;
+} upgrade;
+
+static size_t max_message_bytes(const channel *self)
+{
+    return (size_t)self->door->gateway->config->max_message_mb << 20;
+}
+
+static bool is_away(const channel *self)
+{
+    return !self->websocket && !self->upgrades;
+}
+
+static void release_socket(channel *self)
+{
+    gw_websocket_destroy(&self->websocket);
+    if (self->socket)
+        gw_socket_close(&self->socket);
+}
+
+static void free_channel(channel *self)
+{
+    TAILQ_REMOVE(&self->door->channels, self, link);
+    if (self->client)
+        gw_client_detach(&self->client);
+    release_socket(self);
+    gw_timer_stop(&self->away_timer);
+    gw_timer_stop(&self->prompt_timer);
+    gw_backlog_destroy(&self->backlog);
+    kp_message_release(&self->prompt);
+    gw_session_release(&self->session);
+    free(self);
+}
+
+/* For a channel that has lost its client of the core. */
+static void wind_up(channel *self, gw_close_code code, const char *reason)
+{
+    if (self->websocket)
+        gw_websocket_close(self->websocket, code, reason);
+    else if (is_away(self))
+        free_channel(self);
+}
+
+static void watch_prompt(channel *self)
+{
+    if (!self->prompt || self->websocket)
+        gw_timer_stop(&self->prompt_timer);
+    else if (!gw_timer_is_running(&self->prompt_timer))
+        gw_timer_start(&self->prompt_timer, self->prompt_wait_ms);
+}
+
+static void on_kernel_message(void *context, kp_message *message, kp_span route)
+{
+    channel *self = context;
+    if (self->restarts && kp_message_is_status(message, "restarting"))
+        return;
+    if (!gw_backlog_push(self->backlog, message, route)) {
+        gw_client_detach(&self->client);
+        gw_backlog_clear(self->backlog);
+        wind_up(self, GW_CLOSE_TRY_LATER, "this client fell too far behind, and lost messages");
+        return;
+    }
+    gw_prompt_track(&self->prompt, message);
+    watch_prompt(self);
+    if (self->websocket)
+        gw_websocket_wake(self->websocket);
+}
+
+/* Frontends connect again after any code but 1000 and 1001. */
+static void on_ended(void *context, const gw_error *why)
+{
+    channel *self = context;
+    self->client = NULL;
+    bool revoked = why->status == 401 || why->status == 403;
+    if (revoked)
+        gw_backlog_clear(self->backlog);
+    gw_close_code code = why->status == 404 ? GW_CLOSE_NORMAL : GW_CLOSE_RESTARTING;
+    wind_up(self, revoked ? GW_CLOSE_POLICY : code, why->message);
+}
+
+static void on_prompt_time(void *context)
+{
+    channel *self = context;
+    kp_message_auto *reply = gw_prompt_end_input(&self->prompt);
+    if (reply && self->client)
+        gw_client_send(self->client, reply, (kp_span){0});
+}
+
+static void on_away_time(void *context)
+{
+    if (is_away(context))
+        free_channel(context);
+}
+
+static void limit_away(gw_jupyter *door, const gw_session *session)
+{
+    size_t count = 0;
+    channel *each, *first = NULL;
+    TAILQ_FOREACH (each, &door->channels, link)
+        if (each->session == session && is_away(each) && count++ == 0)
+            first = each;
+    if (count > GW_MAX_AWAY_CLIENTS)
+        free_channel(first);
+}
+
+static void go_away(channel *self)
+{
+    gw_linger_client_left(self->door, self->session);
+    if (!is_away(self))
+        return;
+    if (!self->client || !*self->name) {
+        free_channel(self);
+        return;
+    }
+    gw_client_set_connected(self->client, false);
+    gw_backlog_set_limit(self->backlog, GW_BACKLOG_BYTES);
+    gw_timer_start(&self->away_timer, GW_AWAY_MS);
+    watch_prompt(self);
+    TAILQ_REMOVE(&self->door->channels, self, link);
+    TAILQ_INSERT_TAIL(&self->door->channels, self, link);
+    limit_away(self->door, self->session);
+}
+
+static void on_client_message(void *context, kp_message *message)
+{
+    channel *self = context;
+    if (message->channel == KP_IOPUB) {
+        gw_websocket_close(self->websocket, GW_CLOSE_BAD_PAYLOAD,
+                           "a client may send on shell, control and stdin only");
+        return;
+    }
+    gw_prompt_track(&self->prompt, message);
+    gw_client_send(self->client, message, (kp_span){0});
+}
+
+static void on_fill(void *context)
+{
+    channel *self = context;
+    if (!self->replaced)
+        gw_backlog_fill(self->backlog, self->websocket);
+}
+
+static void on_closed(void *context, unsigned code, const char *reason)
+{
+    channel *self = context;
+    char number[16];
+    snprintf(number, sizeof number, "%u", code);
+    gw_log(GW_LOG_DEBUG, "websocket.close", "session", gw_session_facts_of(self->session)->id,
+           "code", number, "reason", reason);
+    gw_backlog_rewind(self->backlog, gw_websocket_delivered(self->websocket));
+    release_socket(self);
+    self->prompt_wait_ms =
+        code == GW_CLOSE_ABNORMAL ? GW_PROMPT_AFTER_LOSS_MS : GW_PROMPT_AFTER_CLOSE_MS;
+    go_away(self);
+}
+
+/* The old socket is likely half dead, so nothing waits for it. */
+static void replace_socket(channel *self)
+{
+    gw_backlog_rewind(self->backlog, gw_websocket_delivered(self->websocket));
+    self->replaced = true;
+    gw_websocket_close(self->websocket, GW_CLOSE_NORMAL, "a newer socket has this session_id");
+    gw_websocket_flush(self->websocket);
+    release_socket(self);
+    self->replaced = false;
+}
+
+static void take_socket(channel *self, gw_socket *socket, kp_framing framing, kp_span early)
+{
+    static const gw_websocket_handlers handlers = {on_client_message, on_fill, on_closed};
+    if (self->websocket)
+        replace_socket(self);
+    const gw_websocket_plan plan = {.fd = gw_socket_fd(socket),
+                                    .framing = framing,
+                                    .max_message_bytes = max_message_bytes(self),
+                                    .early = early,
+                                    .handlers = &handlers,
+                                    .context = self};
+    self->socket = socket;
+    self->websocket = gw_websocket_new(self->door->gateway->loop, &plan);
+    if (!self->websocket)
+        release_socket(self);
+}
+
+static void on_upgraded(void *context, gw_socket *socket, kp_span early)
+{
+    upgrade taken = *(upgrade *)context;
+    free(context);
+    channel *self = taken.channel;
+    self->upgrades--;
+    if (socket)
+        take_socket(self, socket, taken.framing, early);
+    if (!self->websocket) {
+        go_away(self);
+    } else if (!self->client) {
+        wind_up(self, GW_CLOSE_TRY_LATER, "the client ended while it was connecting");
+    } else {
+        gw_timer_stop(&self->away_timer);
+        watch_prompt(self);
+        gw_backlog_set_limit(self->backlog, GW_BACKLOG_BYTES + max_message_bytes(self));
+        gw_client_set_connected(self->client, true);
+    }
+}
+
+static channel *find_channel(gw_jupyter *door, const gw_session *session, const gw_caller *caller,
+                             const char *name)
+{
+    channel *each;
+    TAILQ_FOREACH (each, &door->channels, link)
+        if (each->session == session && each->client && *name && !strcmp(each->name, name) &&
+            !strcmp(each->caller.token_id, caller->token_id))
+            return each;
+    return NULL;
+}
+
+static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_caller *caller,
+                            const char *name, gw_error *error)
+{
+    static const gw_client_handlers handlers = {on_kernel_message, on_ended};
+    channel *self = gw_alloc(sizeof *self);
+    self->door = door;
+    self->session = gw_session_hold(session);
+    self->caller = *caller;
+    snprintf(self->name, sizeof self->name, "%s", name);
+    self->backlog = gw_backlog_new(GW_BACKLOG_BYTES, door->gateway->metrics);
+    self->prompt_wait_ms = GW_PROMPT_AFTER_LOSS_MS;
+    gw_timer_init(&self->away_timer, door->gateway->loop, on_away_time, self);
+    gw_timer_init(&self->prompt_timer, door->gateway->loop, on_prompt_time, self);
+    TAILQ_INSERT_TAIL(&door->channels, self, link);
+    self->client = gw_client_attach(session, caller, &handlers, self, error);
+    if (self->client)
+        return self;
+    free_channel(self);
+    return NULL;
+}
+
+/* RFC 6455 section 4.2.1. */
+static bool check_handshake(gw_request *request, char accept[GW_WEBSOCKET_ACCEPT_SIZE],
+                            gw_error *error)
+{
+    if (strcmp(gw_request_method(request), "GET") != 0 ||
+        !gw_request_header_has(request, "Upgrade", "websocket") ||
+        !gw_request_header_has(request, "Connection", "upgrade"))
+        return gw_fail(error, 400, "invalid_request",
+                       "This route is a WebSocket. A proxy in between must pass the headers "
+                       "Upgrade and Connection on.");
+    if (!gw_request_header_has(request, "Sec-WebSocket-Version", GW_WEBSOCKET_VERSION)) {
+        gw_request_add_header(request, "Sec-WebSocket-Version", GW_WEBSOCKET_VERSION);
+        return gw_fail(error, 426, "invalid_request",
+                       "Use version " GW_WEBSOCKET_VERSION " of the WebSocket protocol.");
+    }
+    if (!gw_websocket_accept_key(gw_request_header(request, "Sec-WebSocket-Key"), accept))
+        return gw_fail(error, 400, "invalid_request",
+                       "Sec-WebSocket-Key must be 16 bytes in base64.");
+    return gw_request_check_origin(request, error);
+}
+
+static channel *channel_for(gw_request *request, gw_session *session, gw_error *error)
+{
+    const char *name = gw_request_query(request, "session_id");
+    name = name ? name : "";
+    if (strlen(name) > KP_MAX_NAME_BYTES) {
+        gw_fail(error, 400, "invalid_request", "session_id may have at most %d bytes.",
+                KP_MAX_NAME_BYTES);
+        return NULL;
+    }
+    gw_jupyter *door = gw_request_state(request);
+    channel *known = find_channel(door, session, gw_request_caller(request), name);
+    return known ? known : new_channel(door, session, gw_request_caller(request), name, error);
+}
+
+static void open_channels(gw_request *request)
+{
+    gw_session *session = gw_request_session(request);
+    if (!session)
+        return;
+    gw_error error;
+    char accept[GW_WEBSOCKET_ACCEPT_SIZE];
+    channel *self =
+        check_handshake(request, accept, &error) ? channel_for(request, session, &error) : NULL;
+    if (!self) {
+        gw_answer_error(request, &error);
+        return;
+    }
+    bool v1 = gw_request_header_has(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
+    if (v1)
+        gw_request_add_header(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
+    gw_request_add_header(request, "Sec-WebSocket-Accept", accept);
+    upgrade *pending = gw_alloc(sizeof *pending);
+    *pending = (upgrade){self, v1 ? KP_FRAMING_V1 : KP_FRAMING_LEGACY};
+    self->upgrades++;
+    gw_answer_upgrade(request, "websocket", on_upgraded, pending);
+}
+
+bool gw_channels_any_open(gw_jupyter *door, const gw_session *session)
+{
+    channel *each;
+    TAILQ_FOREACH (each, &door->channels, link)
+        if (each->session == session && !is_away(each))
+            return true;
+    return false;
+}
+
+void gw_channels_begin_restart(gw_jupyter *door, const gw_session *session)
+{
+    channel *each;
+    TAILQ_FOREACH (each, &door->channels, link)
+        each->restarts += each->session == session;
+}
+
+void gw_channels_end_restart(gw_jupyter *door, const gw_session *session)
+{
+    channel *each;
+    TAILQ_FOREACH (each, &door->channels, link)
+        each->restarts -= each->session == session && each->restarts;
+}
+
+void gw_channels_stop(gw_jupyter *door)
+{
+    for (channel *first; (first = TAILQ_FIRST(&door->channels)); free_channel(first))
+        if (first->websocket)
+            gw_websocket_flush(first->websocket);
+}
+
+const gw_route gw_jupyter_channel_routes[] = {
+    {.method = "GET", .pattern = "/api/kernels/{id}/channels", .handle = open_channels},
+    {0},
+};
