@@ -89,7 +89,8 @@ static void send_frame(sb_link *link, sb_frame frame, const void *payload)
         return;
     }
     memcpy(out, &frame, sizeof frame);
-    memcpy(out + sizeof frame, payload, frame.size);
+    if (frame.size)
+        memcpy(out + sizeof frame, payload, frame.size);
     out[sizeof frame + frame.size] = (char)SB_FRAME_TRAILER;
     if (was_empty)
         link->handlers->writable(link->context);
@@ -190,9 +191,18 @@ static void pump_channel(sb_channel *channel)
 
 static void pump(sb_link *link)
 {
-    sb_channel *channel;
-    TAILQ_FOREACH (channel, &link->channels, entry)
+    sb_channel *channel, *served = NULL;
+    size_t queued = link->queued;
+    TAILQ_FOREACH (channel, &link->channels, entry) {
         pump_channel(channel);
+        if (!served && link->queued < queued)
+            served = channel;
+    }
+    /* Channels take turns, or a long transfer would keep all later ones waiting. */
+    if (served) {
+        TAILQ_REMOVE(&link->channels, served, entry);
+        TAILQ_INSERT_TAIL(&link->channels, served, entry);
+    }
     /* A handler may close any channel, so the search starts again after each. */
     for (channel = TAILQ_FIRST(&link->channels); channel;) {
         if (!channel->blocked || queue_size(&channel->queue) > 0) {

@@ -31,7 +31,7 @@ typedef struct {
     /* The sandbox connected to its proxy port: take the channel with sb_channel_bind or close it.
      */
     void (*accepted)(void *context, sb_channel *channel);
-    /* There are bytes for sb_link_output. */
+    /* There are bytes for sb_link_output. Write them later: this must not call the link. */
     void (*writable)(void *context);
 } sb_link_handlers;
 
