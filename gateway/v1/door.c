@@ -2,8 +2,17 @@
  * openapi/. An area that needs state of its own is a door of its own, in the default shape. */
 #include "gateway/http/door.h"
 
+extern const gw_route gw_v1_about_routes[];
+extern const gw_route gw_v1_cell_routes[];
+extern const gw_route gw_v1_session_routes[];
+extern const gw_route gw_v1_snapshot_routes[];
+
 // clang-format off
 static const gw_route *const tables[] = {
+    gw_v1_cell_routes,
+    gw_v1_session_routes,
+    gw_v1_snapshot_routes,
+    gw_v1_about_routes,
     NULL,
 };
 // clang-format on
