@@ -1,0 +1,21 @@
+/* Runs another program to its end. For processes with one thread. */
+#pragma once
+
+#include <limits.h>
+#include <stddef.h>
+
+#include "sandbox/cgroup.h"
+#include "sandbox/error.h"
+
+typedef struct {
+    const char *const *argv; /* The first is a path. Nothing of our environment is passed on. */
+    const int *stdio;        /* Its input and output. NULL: no input, and output joins `said`. */
+    const sb_cgroup *cgroup; /* May be NULL. */
+    int limit_s;
+    char said[1024]; /* Set to the start of its standard error. */
+} sb_program;
+
+/* Zero if it exits with 0. Processes that it leaves behind are not waited for. */
+int sb_program_run(sb_program *program, sb_error *error);
+/* Looks in the system's own folders, whatever PATH says. Zero or -ENOENT. */
+int sb_program_find(const char *name, char out[PATH_MAX]);

@@ -1,0 +1,22 @@
+/* The OCI runtimes, and what each can do. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "sandbox/program.h"
+
+typedef struct {
+    const char *name;
+    bool isolates;       /* False: the code runs on the host's own kernel. */
+    bool checkpoints;    /* If its version is new enough. */
+    bool keeps_cgroups;  /* It makes cgroups of its own, which only its `delete` removes. */
+    const char *const *flags; /* Before every command. */
+} sb_runtime;
+
+/* NULL for an unknown name. */
+const sb_runtime *sb_runtime_named(const char *name);
+
+/* Runs one of the runtime's commands on the staged sandbox. `command` ends with NULL, and the
+ * sandbox's id is added to it. `run` has all but its argv set. */
+int sb_runtime_run(const sb_runtime *runtime, const char *program, const char *const *command,
+                   const char *id, sb_program *run, sb_error *error);
