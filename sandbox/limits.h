@@ -24,6 +24,7 @@ typedef struct {
 #define SB_DEFAULT_LIMITS                                                                          \
     ((sb_limits){.memory_mb = 1024, .cpus = 1, .processes = 256, .disk_mb = 10240})
 
+bool sb_limits_are_valid(const sb_limits *limits);
 json_t *sb_limits_to_json(const sb_limits *limits);
 /* False unless all four are there and in range. */
 bool sb_limits_from_json(const json_t *json, sb_limits *out);

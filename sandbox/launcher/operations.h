@@ -1,0 +1,48 @@
+/* What a worker does for each request. It is a process of its own in the state folder, so it may
+ * block, enter the stage, and leave what it holds to its exit. */
+#pragma once
+
+#include "sandbox/launcher/answer.h"
+#include "sandbox/launcher/launcher.h"
+#include "sandbox/smallfile.h"
+
+#define SB_SANDBOX_FORMAT 1
+#define SB_SNAPSHOT_FORMAT 1
+/* Of any one step, such as saving or restoring the largest sandbox. */
+#define SB_STEP_LIMIT_S 900
+
+typedef struct {
+    const sb_policy *policy;
+    sb_request request;
+    sb_answer answer;
+    sb_error error;
+} sb_job;
+
+/* The gateway's ids as the stage shows them: an ordinary user is root there. */
+static inline uid_t sb_staged_user(const sb_job *job)
+{
+    return job->policy->host.root ? job->policy->user : 0;
+}
+
+static inline gid_t sb_staged_group(const sb_job *job)
+{
+    return job->policy->host.root ? job->policy->group : 0;
+}
+
+/* Zero, or negative errno with the job's error set. */
+typedef int sb_operation_run(sb_job *job);
+sb_operation_run sb_run_describe, sb_run_launch, sb_run_attach, sb_run_checkpoint,
+    sb_run_open_volume, sb_run_remove, sb_run_list;
+
+/* For when the gateway is gone. */
+void sb_leave_sandboxes(const sb_policy *policy);
+
+/* Locks the folder of the job's sandbox for the rest of the job, and reads its sandbox.json. */
+int sb_sandbox_take(sb_job *job, json_t **record);
+/* When a process started, which tells it from a later one with its id. Zero if it is gone. */
+json_int_t sb_process_birth(pid_t pid);
+/* The limits while the runtime saves or restores, whose own buffers count against them. */
+sb_limits sb_limits_with_headroom(const sb_limits *limits);
+
+/* Reads a snapshot's manifest. -EBADMSG if the snapshot is missing or damaged. */
+int sb_snapshot_load(const sb_policy *policy, const char *id, json_t **manifest, sb_error *error);
