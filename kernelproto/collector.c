@@ -285,6 +285,18 @@ void kp_collector_list_displays(const kp_collector *collector,
     kp_output_list_displays(collector->outputs, visit, context);
 }
 
+void kp_collector_write_error(const kp_collector *collector, kp_buffer *out)
+{
+    kp_output error;
+    if (!error_of(collector, &error)) {
+        kp_buffer_add_text(out, "null");
+        return;
+    }
+    kp_buffer_add_text(out, "{");
+    kp_output_write_error(&error, out);
+    kp_buffer_add_text(out, "}");
+}
+
 static void write_stream_member(const kp_collector *collector, kp_output_kind kind, kp_buffer *out)
 {
     kp_buffer_auto text = {0};
@@ -304,14 +316,8 @@ void kp_collector_write_members(const kp_collector *collector, kp_buffer *out)
     kp_buffer_add(out, result.size ? result : KP_SPAN("null"));
     kp_buffer_add_text(out, ",\"outputs\":");
     kp_collector_write_outputs(collector, out);
-    kp_output error;
-    if (error_of(collector, &error)) {
-        kp_buffer_add_text(out, ",\"error\":{");
-        kp_output_write_error(&error, out);
-        kp_buffer_add_text(out, "}");
-    } else {
-        kp_buffer_add_text(out, ",\"error\":null");
-    }
+    kp_buffer_add_text(out, ",\"error\":");
+    kp_collector_write_error(collector, out);
     kp_progress progress = kp_collector_progress(collector);
     kp_output_write_count(progress.execution_count, out);
     kp_buffer_add_text(out, progress.truncated ? ",\"truncated\":true" : ",\"truncated\":false");

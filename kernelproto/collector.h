@@ -54,6 +54,8 @@ void kp_collector_write_outputs(const kp_collector *collector, kp_buffer *out);
 void kp_collector_list_displays(const kp_collector *collector,
                                 void (*visit)(void *context, size_t index, kp_span display_id),
                                 void *context);
+/* Appends an object with ename, evalue and that traceback, or null. */
+void kp_collector_write_error(const kp_collector *collector, kp_buffer *out);
 /* Appends the members stdout, stderr, result, outputs, error, execution_count and truncated,
  * without braces, on one line. */
 void kp_collector_write_members(const kp_collector *collector, kp_buffer *out);

@@ -52,8 +52,12 @@ bool nb_text_read(kp_span value, kp_buffer *out);
 /* Appends the members of `object`, each followed by a comma, except those named in `except`, which
  * ends with NULL. */
 void nb_members_write(kp_span object, const char *const *except, kp_buffer *out);
-/* Sets a member of the object that `object` holds. Whatever is no object counts as an empty one. */
-void nb_member_set(kp_buffer *object, const char *name, const kp_buffer *value);
+/* Sets metadata.GROUP.NAME to the JSON in `value`. */
+void nb_metadata_set(nb_notebook *notebook, const char *group, const char *name,
+                     const kp_buffer *value);
 
+/* Appends an array of outputs. If `error`, an object with ename and evalue, is not empty and no
+ * output shows an error, one is added. */
+void nb_outputs_write_with_error(kp_span outputs, kp_span error, kp_buffer *out);
 void nb_outputs_write(const nb_cell *cell, kp_buffer *out);
 void nb_displays_release(nb_notebook *notebook);

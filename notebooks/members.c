@@ -31,7 +31,8 @@ void nb_members_write(kp_span object, const char *const *except, kp_buffer *out)
     }
 }
 
-void nb_member_set(kp_buffer *object, const char *name, const kp_buffer *value)
+/* Whatever is no object counts as an empty one. */
+static void set_member(kp_buffer *object, const char *name, const kp_buffer *value)
 {
     kp_buffer changed = {.status = object->status ? object->status : value->status};
     kp_buffer_add_text(&changed, "{");
@@ -41,4 +42,13 @@ void nb_member_set(kp_buffer *object, const char *name, const kp_buffer *value)
     kp_buffer_add_text(&changed, "}");
     kp_buffer_release(object);
     *object = changed;
+}
+
+void nb_metadata_set(nb_notebook *notebook, const char *group, const char *name,
+                     const kp_buffer *value)
+{
+    kp_buffer_auto object = {0};
+    kp_buffer_add(&object, kp_json_get(kp_buffer_span(&notebook->metadata), group));
+    set_member(&object, name, value);
+    set_member(&notebook->metadata, group, &object);
 }

@@ -13,7 +13,8 @@ static bool check_version(kp_span text, const kp_span *found, nb_error *error)
     if (kp_json_type_of(text) != KP_JSON_OBJECT)
         return nb_fail(error, "This is not a notebook: an .ipynb file holds a JSON object.");
     if (!found[MAJOR].size && !found[CELLS].size)
-        return nb_fail(error, "This is JSON, but no notebook: it lacks \"nbformat\" and \"cells\".");
+        return nb_fail(error,
+                       "This is JSON, but no notebook: it lacks \"nbformat\" and \"cells\".");
     if (!found[MAJOR].size)
         return true;
     if (!kp_json_read_integer(found[MAJOR], &major))
@@ -74,42 +75,6 @@ void nb_notebook_destroy(nb_notebook **notebook_p)
     kp_buffer_release(&notebook->metadata);
     free(notebook);
     *notebook_p = NULL;
-}
-
-nb_kernel nb_notebook_kernel(const nb_notebook *notebook)
-{
-    kp_span metadata = kp_buffer_span(&notebook->metadata);
-    kp_span spec = kp_json_get(metadata, "kernelspec");
-    nb_kernel kernel;
-    kp_json_read_name(kp_json_get(spec, "name"), kernel.name, sizeof kernel.name);
-    kp_json_read_name(kp_json_get(spec, "language"), kernel.language, sizeof kernel.language);
-    if (!kernel.language[0])
-        kp_json_read_name(kp_json_get(kp_json_get(metadata, "language_info"), "name"),
-                          kernel.language, sizeof kernel.language);
-    return kernel;
-}
-
-/* Gives the metadata's member `group` the string `name`, unless it has one. */
-static void fill_in(nb_notebook *notebook, const char *group, const char *name, const char *text)
-{
-    kp_span old = kp_json_get(kp_buffer_span(&notebook->metadata), group);
-    if (kp_json_type_of(kp_json_get(old, name)) == KP_JSON_STRING)
-        return;
-    kp_buffer_auto object = {0}, value = {0};
-    kp_buffer_add(&object, old);
-    kp_json_write_string(&value, kp_span_of(text));
-    nb_member_set(&object, name, &value);
-    nb_member_set(&notebook->metadata, group, &object);
-}
-
-void nb_notebook_name_kernel(nb_notebook *notebook, const char *name, const char *display_name,
-                             const char *language)
-{
-    if (!nb_notebook_kernel(notebook).name[0])
-        fill_in(notebook, "kernelspec", "language", language);
-    fill_in(notebook, "kernelspec", "name", name);
-    fill_in(notebook, "kernelspec", "display_name", display_name);
-    fill_in(notebook, "language_info", "name", language);
 }
 
 static void write_results(const nb_cell *cell, kp_buffer *out)

@@ -35,16 +35,9 @@ const nb_cell_facts *nb_notebook_cell(const nb_notebook *notebook, size_t index)
 /* Appends a cell's source as plain text, with the line ends that Jupyter's editor would send. */
 void nb_notebook_write_code(const nb_notebook *notebook, size_t index, kp_buffer *out);
 
-/* What the metadata says of the kernel. Each is "" if it says nothing. */
-typedef struct {
-    char name[NB_NAME_SIZE], language[NB_NAME_SIZE];
-} nb_kernel;
-
-nb_kernel nb_notebook_kernel(const nb_notebook *notebook);
-/* Fills in the kernelspec and the language_info, where the notebook has none that is valid. */
-void nb_notebook_name_kernel(nb_notebook *notebook, const char *name, const char *display_name,
-                             const char *language);
-
 /* Appends the notebook on one line, with each source as one string, as Jupyter's REST API gives it.
  * A lack of memory in any earlier change fails `out`. */
 void nb_notebook_write(const nb_notebook *notebook, kp_buffer *out);
+/* Appends a notebook's JSON as Jupyter saves it, so that it differs little from the file that it
+ * came from: indented, with sorted members and with texts as lists of lines. */
+void nb_file_write(kp_span notebook, kp_buffer *out);

@@ -84,24 +84,23 @@ static bool shows_error(kp_span outputs)
     return false;
 }
 
-/* Viewers show only the traceback, so the cause stands there too. */
-static void add_error(const kp_collector *collector, kp_buffer *outputs)
+void nb_outputs_write_with_error(kp_span outputs, kp_span error, kp_buffer *out)
 {
-    kp_buffer_auto name = {0}, value = {0}, line = {0};
-    if (outputs->status || shows_error(kp_buffer_span(outputs)) ||
-        !kp_collector_write_text(collector, KP_ENAME, &name) ||
-        !kp_collector_write_text(collector, KP_EVALUE, &value))
+    kp_span found[2];
+    kp_json_pick(error, (const char *const[]){"ename", "evalue"}, 2, found);
+    if (!found[0].size || !found[1].size || shows_error(outputs)) {
+        kp_buffer_add(out, outputs);
         return;
-    kp_buffer_format(&line, "%s: %s", kp_buffer_span(&name).data, kp_buffer_span(&value).data);
-    kp_buffer_truncate(outputs, outputs->size - 1);
-    kp_buffer_format(outputs, "%s{\"output_type\":\"error\",\"ename\":",
-                     outputs->size > 1 ? "," : "");
-    kp_json_write_string(outputs, kp_buffer_span(&name));
-    kp_buffer_add_text(outputs, ",\"evalue\":");
-    kp_json_write_string(outputs, kp_buffer_span(&value));
-    kp_buffer_add_text(outputs, ",\"traceback\":[");
-    kp_json_write_string(outputs, kp_buffer_span(&line));
-    kp_buffer_add_text(outputs, "]}]");
+    }
+    kp_buffer_add(out, kp_span_slice(outputs, 0, outputs.size - 1));
+    kp_buffer_add_text(out, outputs.size > strlen("[]") ? ",{" : "{");
+    nb_members_write(error, (const char *const[]){"traceback", NULL}, out);
+    /* Viewers show only the traceback, so the cause stands there too. */
+    kp_buffer_add_text(out, "\"output_type\":\"error\",\"traceback\":[\"");
+    kp_buffer_add(out, kp_json_inside(found[0]));
+    kp_buffer_add_text(out, ": ");
+    kp_buffer_add(out, kp_json_inside(found[1]));
+    kp_buffer_add_text(out, "\"]}]");
 }
 
 bool nb_outputs_take(nb_notebook *notebook, size_t index, const kp_collector *collector,
@@ -111,9 +110,12 @@ bool nb_outputs_take(nb_notebook *notebook, size_t index, const kp_collector *co
     nb_cell *cell = &notebook->cells[index];
     cell->replaced = true;
     cell->execution_count = kp_collector_progress(collector).execution_count;
-    kp_collector_write_outputs(collector, &cell->outputs);
+    kp_buffer_auto outputs = {0}, error = {0};
+    kp_collector_write_outputs(collector, &outputs);
     if (stopped)
-        add_error(collector, &cell->outputs);
+        kp_collector_write_error(collector, &error);
+    kp_buffer_fail(&cell->outputs, outputs.status ? outputs.status : error.status);
+    nb_outputs_write_with_error(kp_buffer_span(&outputs), kp_buffer_span(&error), &cell->outputs);
     size_t size = cell->outputs.size;
     if (cell->outputs.status || notebook->output_bytes + size > NB_MAX_OUTPUT_BYTES) {
         kp_buffer_release(&cell->outputs);
