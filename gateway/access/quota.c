@@ -1,7 +1,5 @@
 #include "gateway/access/quota.h"
 
-#include <stdio.h>
-
 #include "gateway/access/access.h"
 #include "gateway/base/metrics.h"
 #include "gateway/core/snapshot.h"
@@ -36,8 +34,7 @@ void gw_quota_clamp(gw_gateway *gateway, const char *tenant, sb_limits *limits)
 
 gw_holdings gw_quota_holdings(gw_gateway *gateway, const char *tenant)
 {
-    gw_caller owner = {.door = "gateway"};
-    snprintf(owner.tenant, sizeof owner.tenant, "%s", tenant);
+    gw_caller owner = gw_tenant_caller(tenant);
     gw_holdings held = {0};
     for (gw_session *session = NULL; (session = gw_session_next(gateway, &owner, session));) {
         const sb_limits *limits = &gw_session_facts_of(session)->limits;

@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "gateway/access/caller.h"
 #include "gateway/base/memory.h"
 #include "gateway/store/records.h"
 
@@ -102,6 +101,13 @@ void gw_tenants_retire(gw_tenants *tenants, const char *name, double cpu_seconds
     /* These are totals, so the next write that succeeds makes up for this one. */
     if (!gw_records_put(tenants->gateway->records, RECORD_KIND, name, record, &error))
         gw_log(GW_LOG_WARNING, "usage.not_stored", "tenant", name, "cause", error.message);
+}
+
+gw_caller gw_tenant_caller(const char *name)
+{
+    gw_caller caller = {.door = "gateway"};
+    snprintf(caller.tenant, sizeof caller.tenant, "%s", name);
+    return caller;
 }
 
 /* The generic cell rate algorithm. A refused request costs nothing. */

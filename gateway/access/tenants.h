@@ -2,6 +2,7 @@
  * its deleted sessions used. */
 #pragma once
 
+#include "gateway/access/caller.h"
 #include "gateway/config/config.h"
 #include "gateway/gateway.h"
 
@@ -26,5 +27,7 @@ gw_tenant *gw_tenants_get(gw_tenants *tenants, const char *name);
 gw_tenant *gw_tenants_at(const gw_tenants *tenants, size_t index);
 void gw_tenants_retire(gw_tenants *tenants, const char *name, double cpu_seconds);
 
+/* Sees the tenant's things and no others, even if that is the administrator. */
+gw_caller gw_tenant_caller(const char *name);
 /* Counts one request, or fails with 429. */
 bool gw_tenant_take_request(gw_tenant *tenant, int64_t now_us, gw_error *error);

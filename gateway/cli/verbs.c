@@ -3,6 +3,8 @@
 /* clang-format off */
 const gw_verb *const gw_verbs[] = {
     &gw_verb_image,
+    &gw_verb_token,
+    &gw_verb_audit,
     NULL,
 };
 /* clang-format on */

@@ -6,4 +6,6 @@
 /* In the order of the help. Ends with NULL. */
 extern const gw_verb *const gw_verbs[];
 
+extern const gw_verb gw_verb_audit;
 extern const gw_verb gw_verb_image;
+extern const gw_verb gw_verb_token;

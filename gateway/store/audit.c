@@ -118,8 +118,8 @@ static void leave_segment(gw_audit *audit)
 {
     if (audit->fd < 0)
         return;
-    char head[sizeof audit->head.hash + 24];
-    snprintf(head, sizeof head, "%" PRId64 ":%s", audit->head.seq, audit->head.hash);
+    char head[GW_CHAIN_TEXT_SIZE];
+    gw_chain_format(&audit->head, head);
     gw_log(GW_LOG_INFO, "audit.head", "head", head);
     start_sync(audit, audit->fd);
     audit->fd = -1;

@@ -2,11 +2,15 @@
 
 #include <inttypes.h>
 #include <sodium.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "kernelproto/message.h"
 #include "kernelproto/rawjson.h"
 
+#define HEX_DIGITS "0123456789abcdef"
+#define MAX_SEQ_DIGITS 16
 #define PREV_KEY ",\"prev\":\""
 #define HASH_KEY ",\"hash\":\""
 #define KEY_BYTES (sizeof HASH_KEY - 1)
@@ -17,6 +21,24 @@ gw_chain gw_chain_origin(void)
     gw_chain origin = {0};
     memset(origin.hash, '0', GW_CHAIN_HASH_DIGITS);
     return origin;
+}
+
+void gw_chain_format(const gw_chain *record, char out[GW_CHAIN_TEXT_SIZE])
+{
+    snprintf(out, GW_CHAIN_TEXT_SIZE, "%" PRId64 ":%s", record->seq, record->hash);
+}
+
+bool gw_chain_parse(const char *text, gw_chain *out)
+{
+    size_t digits = strspn(text, "0123456789");
+    if (!digits || digits > MAX_SEQ_DIGITS || text[digits] != ':')
+        return false;
+    const char *hash = text + digits + 1;
+    if (strspn(hash, HEX_DIGITS) != GW_CHAIN_HASH_DIGITS || hash[GW_CHAIN_HASH_DIGITS])
+        return false;
+    out->seq = strtoll(text, NULL, 10);
+    memcpy(out->hash, hash, sizeof out->hash);
+    return true;
 }
 
 static void digest(kp_span bytes, char out[GW_CHAIN_HASH_DIGITS + 1])
@@ -48,7 +70,7 @@ static bool read_digits(const char *member, const char *key, kp_span *out)
 {
     *out = (kp_span){member + KEY_BYTES, GW_CHAIN_HASH_DIGITS};
     for (size_t i = 0; i < out->size; i++)
-        if (!out->data[i] || !strchr("0123456789abcdef", out->data[i]))
+        if (!out->data[i] || !strchr(HEX_DIGITS, out->data[i]))
             return false;
     return !memcmp(member, key, KEY_BYTES) && member[MEMBER_BYTES - 1] == '"';
 }

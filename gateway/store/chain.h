@@ -21,6 +21,11 @@ typedef struct {
 /* What comes before the first record. */
 gw_chain gw_chain_origin(void);
 
+/* As SEQ:HASH, for people to note. */
+#define GW_CHAIN_TEXT_SIZE (GW_CHAIN_HASH_DIGITS + 24)
+void gw_chain_format(const gw_chain *record, char out[GW_CHAIN_TEXT_SIZE]);
+bool gw_chain_parse(const char *text, gw_chain *out);
+
 /* Writes the start of the record after `head`, up to its time, into an empty buffer. The caller
  * adds the other members, each after a comma, and seals it, which also ends the line. */
 void gw_chain_begin(const gw_chain *head, int64_t unix_us, kp_buffer *line);

@@ -6,12 +6,16 @@ extern const gw_route gw_v1_about_routes[];
 extern const gw_route gw_v1_cell_routes[];
 extern const gw_route gw_v1_session_routes[];
 extern const gw_route gw_v1_snapshot_routes[];
+extern const gw_route gw_v1_token_routes[];
+extern const gw_route gw_v1_usage_routes[];
 
 // clang-format off
 static const gw_route *const tables[] = {
     gw_v1_cell_routes,
     gw_v1_session_routes,
     gw_v1_snapshot_routes,
+    gw_v1_token_routes,
+    gw_v1_usage_routes,
     gw_v1_about_routes,
     NULL,
 };
