@@ -36,6 +36,10 @@ typedef struct {
     sb_limits ceilings;
 } gw_tenant_config;
 
+typedef struct {
+    int64_t first, last; /* Both zero for any. */
+} gw_port_range;
+
 /* A time of zero means never. */
 typedef struct gw_config {
     char *listen;    /* HOST:PORT, 127.0.0.1:8888. Port 0 takes a free one. */
@@ -72,6 +76,11 @@ typedef struct gw_config {
     int64_t audit_max_mb;       /* 4096: above it, the oldest records are deleted. */
     double audit_max_age_s;     /* 0: of records. */
     double audit_min_age_s;     /* 0: younger records stay, even if nothing more can run. */
+
+    bool zeromq;          /* Yes: whether sessions may have ZeroMQ endpoints. */
+    char *zeromq_address; /* 127.0.0.1: where they are bound. */
+    char *zeromq_host;    /* NULL: that address. What connection files name. */
+    gw_port_range zeromq_ports;
 
     gw_template_config *templates; /* The first is GW_DEFAULT_TEMPLATE. */
     size_t template_count;

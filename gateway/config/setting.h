@@ -66,6 +66,8 @@ extern const gw_value_type gw_list_value, gw_variable_value, gw_code_value, gw_c
 /* char *: what a PEM file holds, and a path with a leading slash and no final one. */
 extern const gw_value_type gw_pem_value, gw_base_path_value;
 
+extern const gw_value_type gw_ip_value, gw_ports_value; /* char *; gw_port_range. */
+
 /* The defaults alone. Until gw_config_load settles it, the default template's pool is this. */
 #define GW_POOL_OF_GATEWAY (-1)
 gw_config *gw_config_new(void);

@@ -84,6 +84,14 @@ const gw_setting gw_gateway_settings[] = {
     {"audit_min_age", &gw_seconds_value, AT(audit_min_age_s), "0",
      "Age below which no audit record is deleted; if such records fill the log, nothing runs",
      0, TEN_YEARS_S},
+    {"zeromq", &gw_switch_value, AT(zeromq), "yes",
+     "let POST /v1/sessions/{id}/connection open ZeroMQ ports", 0, 0},
+    {"zeromq_address", &gw_ip_value, AT(zeromq_address), "127.0.0.1",
+     "where those ports are bound; whoever reaches them can read a session's output", 0, 0},
+    {"zeromq_host", &gw_name_value, AT(zeromq_host), NULL,
+     "the host that connection files name (default: that address)", 0, 0},
+    {"zeromq_ports", &gw_ports_value, AT(zeromq_ports), "any",
+     "the range that they come from; a connection takes five", 0, 0},
     {0},
 };
 #undef AT

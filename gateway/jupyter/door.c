@@ -25,8 +25,8 @@ bool gw_jupyter_read_body(gw_request *request, kp_span *out)
 static unsigned write_error(const gw_request *request, const gw_error *error, kp_buffer *out)
 {
     (void)request;
-    json_auto_t *body = json_pack("{s:o, s:s}", "message",
-                                  gw_json_text(kp_span_of(error->message)), "reason", error->code);
+    json_auto_t *body = json_pack("{s:o, s:s}", "message", gw_json_text(kp_span_of(error->message)),
+                                  "reason", error->code);
     if (error->status == 501)
         json_object_set_new(body, "short_message", json_string("kernel not found"));
     gw_json_write(out, body);

@@ -73,8 +73,8 @@ static const char *find_template(const gw_config *config, const char *name, gw_e
             return config->templates[i].name;
         kp_buffer_format(&known, "%s%s", i ? ", " : "", config->templates[i].name);
     }
-    gw_fail(error, 404, GW_NO_SUCH_KERNELSPEC, "No such kernel named %s. This gateway has %s.", name,
-            kp_buffer_span(&known).data);
+    gw_fail(error, 404, GW_NO_SUCH_KERNELSPEC, "No such kernel named %s. This gateway has %s.",
+            name, kp_buffer_span(&known).data);
     return NULL;
 }
 

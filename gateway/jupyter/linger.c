@@ -61,7 +61,8 @@ static void count_down(gw_jupyter *door, gw_session *session, json_int_t least_s
 
 bool gw_linger_set(gw_jupyter *door, gw_session *session, int64_t linger_s, gw_error *error)
 {
-    json_t *note = json_pack("{s:i, s:I}", "version", NOTE_VERSION, "seconds", (json_int_t)linger_s);
+    json_t *note =
+        json_pack("{s:i, s:I}", "version", NOTE_VERSION, "seconds", (json_int_t)linger_s);
     if (!gw_session_set_note(session, NOTE, gw_must(note), error))
         return false;
     gw_linger_await_client(door, session);
