@@ -8,5 +8,6 @@ extern const gw_verb *const gw_verbs[];
 
 extern const gw_verb gw_verb_audit;
 extern const gw_verb gw_verb_image;
+extern const gw_verb gw_verb_doctor;
 extern const gw_verb gw_verb_token;
 extern const gw_verb gw_verb_kernel, gw_verb_kernelspec;

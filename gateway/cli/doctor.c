@@ -1,0 +1,211 @@
+/* `cellgate doctor`: what `cellgate serve` would find, with the same flags and as the same user. */
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <pwd.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include "gateway/base/fields.h"
+#include "gateway/base/memory.h"
+#include "gateway/cli/verbs.h"
+#include "gateway/config/config.h"
+#include "sandbox/host.h"
+#include "sandbox/image/store.h"
+
+/* Room for a template's snapshot and a few hibernated sessions. */
+#define LEAST_FREE_MB 1024
+
+/* A warning is something that the gateway runs without. */
+typedef enum { PASSED, WARNING, FAILED } verdict;
+
+typedef struct {
+    json_t *checks;
+    verdict worst;
+} report;
+
+__attribute__((format(printf, 4, 5))) static void note(report *self, const char *name,
+                                                       verdict outcome, const char *format, ...)
+{
+    static const char *const words[] = {"ok", "warning", "failed"};
+    char message[4096];
+    va_list values;
+    va_start(values, format);
+    vsnprintf(message, sizeof message, format, values);
+    va_end(values);
+    json_array_append_new(self->checks,
+                          gw_must(json_pack("{ssssso}", "name", name, "status", words[outcome],
+                                            "message", gw_json_text(kp_span_of(message)))));
+    if (outcome > self->worst)
+        self->worst = outcome;
+}
+
+static void check_host(report *self, const gw_config *config)
+{
+    sb_host host;
+    sb_error error;
+    if (sb_host_probe(config->runtime, config->data_dir, &host, &error) < 0) {
+        note(self, "runtime", FAILED, "%s", error.text);
+        return;
+    }
+    if (host.runtime->isolates)
+        note(self, "runtime", PASSED, "%s, version %s", host.program, host.version);
+    else
+        note(self, "runtime", WARNING,
+             "under %s, code runs on this machine's own kernel: use the runtime runsc for code "
+             "that you do not trust",
+             host.program);
+    if (host.cgroups.version)
+        note(self, "cgroups", PASSED, "version %d: memory and CPU limits, and pause",
+             host.cgroups.version);
+    else
+        note(self, "cgroups", WARNING, "no memory or CPU limit, and no pause: %s",
+             host.no_cgroups.text);
+    if (*host.mke2fs)
+        note(self, "volumes", PASSED, "workspaces have a disk limit");
+    else
+        note(self, "volumes", WARNING, "no disk limit: %s", host.no_volumes.text);
+    if (host.checkpoints)
+        note(self, "checkpoints", PASSED, "quick starts, hibernation, fork and snapshots");
+    else
+        note(self, "checkpoints", WARNING, "no hibernation, fork or snapshots: %s",
+             host.no_checkpoints.text);
+}
+
+static void check_user(report *self, const gw_config *config)
+{
+    if (geteuid() != 0)
+        return;
+    const char *name = config->user ? config->user : getpwnam("cellgate") ? "cellgate" : "nobody";
+    const struct passwd *account = getpwnam(name);
+    if (!account)
+        note(self, "user", FAILED, "there is no account %s: run `useradd --system %s`", name, name);
+    else if (account->pw_uid == 0)
+        note(self, "user", FAILED, "%s is root: give --user an ordinary account", name);
+    else if (!strcmp(name, "nobody"))
+        note(self, "user", WARNING,
+             "the gateway will run as nobody, which other services may share: run `useradd "
+             "--system cellgate`");
+    else
+        note(self, "user", PASSED, "the gateway will run as %s", name);
+}
+
+static void check_state_folder(report *self, const char *path)
+{
+    gw_text_auto *copy = gw_copy_text(path);
+    char *nearest = copy;
+    struct stat status;
+    int result;
+    while ((result = stat(nearest, &status)) < 0 && errno == ENOENT)
+        nearest = dirname(nearest);
+    if (result == 0 && !S_ISDIR(status.st_mode)) {
+        result = -1;
+        errno = ENOTDIR;
+    }
+    struct statvfs disk;
+    if (result < 0 || faccessat(AT_FDCWD, nearest, W_OK | X_OK, AT_EACCESS) < 0 ||
+        statvfs(nearest, &disk) < 0) {
+        note(self, "state", FAILED, "cannot write to %s (%s): choose another --state-dir", nearest,
+             strerror(errno));
+        return;
+    }
+    unsigned long long free_mb = (unsigned long long)disk.f_bavail * disk.f_frsize >> 20;
+    note(self, "state", free_mb < LEAST_FREE_MB ? WARNING : PASSED, "%s has %llu MB free%s", path,
+         free_mb, free_mb < LEAST_FREE_MB ? ": make room, or choose another --state-dir" : "");
+}
+
+static void check_template(report *self, const char *data_dir, const gw_template_config *template)
+{
+    char name[GW_NAME_SIZE + 16];
+    snprintf(name, sizeof name, "template %s", template->name);
+    sb_image image = {0};
+    int result = sb_image_open(data_dir, template->image, &image);
+    const json_t *kernels = json_object_get(image.manifest, "kernels");
+    if (result == -ENOENT)
+        note(self, name, FAILED, "there is no image %s: run `cellgate image build %s`",
+             template->image, template->image);
+    else if (result < 0)
+        note(self, name, FAILED, "cannot read the image %s (%s): build or import it again",
+             template->image, strerror(-result));
+    else if (template->kernel && !json_object_get(kernels, template->kernel))
+        note(self, name, FAILED,
+             "the image %s has no kernel %s: choose one that `cellgate image list` shows",
+             template->image, template->kernel);
+    else
+        note(self, name, PASSED, "image %s, id %.12s", template->image, image.id);
+    sb_image_close(&image);
+}
+
+static void examine(report *self, int argc, char **argv)
+{
+    gw_error error;
+    gw_config_auto *config = gw_config_load(argc, argv, &error);
+    if (!config) {
+        note(self, "settings", FAILED, "%s", error.message);
+        return;
+    }
+    check_host(self, config);
+    check_user(self, config);
+    if (config->state_dir)
+        check_state_folder(self, config->state_dir);
+    for (size_t i = 0; i < config->template_count; i++)
+        check_template(self, config->data_dir, &config->templates[i]);
+}
+
+static void print_table(const report *self)
+{
+    static const char *const endings[] = {"All is well.",
+                                          "cellgate can serve, with the lacks marked \"warning\".",
+                                          "Mend what is marked \"failed\"."};
+    const json_t *check;
+    size_t i;
+    json_array_foreach (self->checks, i, check)
+        printf("%-8s %-17s %s\n", gw_json_get_text(check, "status"),
+               gw_json_get_text(check, "name"), gw_json_get_text(check, "message"));
+    printf("\n%s\n", endings[self->worst]);
+}
+
+static int run(int argc, char **argv)
+{
+    int kept = 0;
+    for (int i = 0; i < argc; i++)
+        if (strcmp(argv[i], "--json") != 0)
+            argv[kept++] = argv[i];
+    json_auto_t *checks = gw_must(json_array());
+    report self = {.checks = checks};
+    examine(&self, kept, argv);
+    if (kept == argc) {
+        print_table(&self);
+    } else {
+        json_auto_t *document = json_pack("{sbsO}", "ok", self.worst != FAILED, "checks", checks);
+        json_dumpf(document, stdout, JSON_INDENT(2));
+        putchar('\n');
+    }
+    return self.worst == FAILED ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static const gw_option options[] = {
+    {"config", 0, "FILE", "the gateway's settings; every flag of `cellgate serve` works too"},
+    GW_OPTION_JSON,
+    {0},
+};
+
+const gw_verb gw_verb_doctor = {
+    .name = "doctor",
+    .summary = "Check this machine, and say how to mend what it lacks",
+    .synopsis = "[--json] [SERVE FLAGS]",
+    .description = "Run it as the user who starts the gateway, with the same flags. It checks the "
+                   "settings, the runtime, cgroups, disk limits, checkpoints, the account, the "
+                   "state folder and each template's image.\n"
+                   "The exit code is 1 if a check failed. A warning is something that the gateway "
+                   "runs without.",
+    .options = options,
+    .examples = "sudo cellgate doctor\n"
+                "cellgate doctor --config /etc/cellgate.ini --json",
+    .run_raw = run,
+};
