@@ -228,6 +228,19 @@ static int take_key(void *context, const char *section, const char *key, const c
     return !self->failed;
 }
 
+/* Text copied from a web page has no-break spaces. Those in a value are the value's own. */
+static void blank_no_break_spaces(char *line)
+{
+    bool in_value = false;
+    for (char *at = line; *at; at++) {
+        if (!strncmp(at, "\xc2\xa0", 2))
+            at[0] = at[1] = ' ';
+        else if (in_value && !strchr(BLANKS, *at))
+            return;
+        in_value = in_value || *at == '=' || *at == ':';
+    }
+}
+
 static char *feed_line(char *out, int size, void *context)
 {
     parser *self = context;
@@ -237,6 +250,7 @@ static char *feed_line(char *out, int size, void *context)
     while (!self->failed && self->rest) {
         char *line = strsep(&self->rest, "\n");
         self->line++;
+        blank_no_break_spaces(line);
         self->indent = strspn(line, BLANKS);
         if (line[self->indent] == '[') {
             open_section(self, line + self->indent);

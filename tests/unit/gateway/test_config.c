@@ -142,6 +142,8 @@ static void files_work_however_they_were_saved(void **state)
     gw_config_auto *wide = parse_bytes(KP_SPAN("\xff\xfep\0o\0o\0l\0=\0"
                                                "9\0\r\0\n\0"));
     assert_int_equal(wide->pool, 9);
+    gw_config_auto *pasted = parse("[template\u00a0a]\nenv.A\u00a0=\u00a0b\u00a0c");
+    assert_json(pasted->templates[1].env, "{\"A\":\"b\u00a0c\"}");
     gw_config_auto *loose =
         parse("# caf\xe9\n[Gateway]\n  Max-Sessions: '3'\n[ template \"a\" ] # b");
     assert_int_equal(loose->max_sessions, 3);
