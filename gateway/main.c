@@ -12,16 +12,29 @@ static void print_usage(FILE *to)
     fputs("\n`cellgate VERB --help` describes one.\n", to);
 }
 
+/* A script must not take a result that was cut short, as by a full disk, for a success. */
+static int check_output(int code)
+{
+    if (code != 0 || fflush(stdout) == 0)
+        return code;
+    perror("cellgate: cannot print");
+    return 1;
+}
+
 int main(int argc, char **argv)
 {
     if (sodium_init() < 0) {
         fputs("cellgate: libsodium could not start\n", stderr);
         return 1;
     }
+    if (argc == 3 && !strcmp(argv[1], "help")) {
+        argv[1] = argv[2];
+        argv[2] = "--help";
+    }
     const char *verb = argc > 1 ? argv[1] : "";
     for (size_t i = 0; gw_verbs[i]; i++)
         if (!strcmp(verb, gw_verbs[i]->name))
-            return gw_verb_run(gw_verbs[i], argc - 1, argv + 1);
+            return check_output(gw_verb_run(gw_verbs[i], argc - 1, argv + 1));
     if (!strcmp(verb, "--version")) {
         puts("cellgate " CELLGATE_VERSION);
         return 0;

@@ -107,7 +107,12 @@ static bool asks_for_help(const char *word)
 
 int gw_verb_run(const gw_verb *verb, int argc, char **argv)
 {
-    if (verb->run_raw && !(argc > 1 && asks_for_help(argv[1])))
+    for (int i = 1; verb->run_raw && i < argc; i++)
+        if (asks_for_help(argv[i])) {
+            gw_help_print(verb);
+            return 0;
+        }
+    if (verb->run_raw)
         return verb->run_raw(argc, argv);
     /* Operands are gathered at the front of argv, over words that have been read. */
     gw_arguments self = {.verb = verb, .operands = argv + 1};

@@ -3,15 +3,18 @@
 #include <arpa/inet.h>
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "gateway/base/media.h"
 #include "gateway/base/memory.h"
 #include "gateway/cli/embedded.h"
 #include "gateway/cli/transfer.h"
+#include "gateway/config/config.h"
 
 #define CONNECT_LIMIT_S 30L
 #define PROBE_LIMIT_S 5
@@ -84,15 +87,15 @@ static bool set_token(gw_remote *self, const char *token, gw_error *error)
 
 static bool read_kept_token(gw_remote *self, gw_error *error)
 {
-    char path[PATH_MAX] = "/var/lib/cellgate/state/token", token[MAX_TOKEN_BYTES] = "";
-    const char *home = getenv("HOME");
-    if (geteuid() != 0 && home)
-        snprintf(path, sizeof path, "%s/.local/state/cellgate/token", home);
-    FILE *file = fopen(path, "re");
-    if (!file)
+    gw_text_auto *state_dir = gw_config_default_state_dir();
+    char path[PATH_MAX], token[MAX_TOKEN_BYTES] = "";
+    snprintf(path, sizeof path, "%s/gateway/token", state_dir);
+    /* The folder is the unprivileged user's, who must not have root send another file. */
+    int fd = open(path, O_RDONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK);
+    if (fd < 0)
         return true;
-    bool found = fgets(token, sizeof token, file);
-    fclose(file);
+    bool found = read(fd, token, sizeof token - 1) > 0;
+    close(fd);
     return !found || set_token(self, token, error);
 }
 
@@ -111,22 +114,33 @@ static bool gateway_answers(const gw_remote *self)
     return gw_remote_call(self, &probe, &error);
 }
 
+static bool embed(gw_remote *self, gw_error *error)
+{
+    self->embedded = gw_embedded_start(error);
+    return self->embedded && set_url(self, self->embedded->url, error) &&
+           set_token(self, self->embedded->token, error);
+}
+
 static bool locate(gw_remote *self, const gw_arguments *arguments, gw_remote_need need,
                    gw_error *error)
 {
     const char *url = setting(arguments, "url", "CELLGATE_URL");
     const char *token = setting(arguments, "token", "CELLGATE_TOKEN");
-    if (!set_url(self, url ? url : GW_REMOTE_DEFAULT_URL, error))
+    if (url)
+        return set_url(self, url, error) && (!token || set_token(self, token, error));
+    if (need == GW_REMOTE_NAMED_OR_EMBEDDED)
+        return embed(self, error);
+    const char *usual = getenv("CELLGATE_DEFAULT_URL");
+    if (!set_url(self, usual && *usual ? usual : GW_REMOTE_DEFAULT_URL, error))
         return false;
-    if (url || gateway_answers(self))
-        return token ? set_token(self, token, error) : url || read_kept_token(self, error);
-    if (need == GW_REMOTE_RUNNING)
-        return gw_fail(error, 503, "unreachable",
-                       "no gateway answers at " GW_REMOTE_DEFAULT_URL
-                       ". Start one with `cellgate serve`, or set CELLGATE_URL");
-    self->embedded = gw_embedded_start(error);
-    return self->embedded && set_url(self, self->embedded->url, error) &&
-           set_token(self, self->embedded->token, error);
+    if (gateway_answers(self))
+        return token ? set_token(self, token, error)
+                     : !self->loopback || read_kept_token(self, error);
+    if (need == GW_REMOTE_OR_EMBEDDED)
+        return embed(self, error);
+    return gw_fail(error, 503, "unreachable",
+                   "no gateway answers at %s. Start one with `cellgate serve`, or set CELLGATE_URL",
+                   self->url);
 }
 
 gw_remote *gw_remote_open(const gw_arguments *arguments, gw_remote_need need, gw_error *error)
@@ -172,22 +186,14 @@ bool gw_remote_is_embedded(const gw_remote *remote)
     return remote->embedded;
 }
 
-static void add_encoded(kp_buffer *path, const char *text, const char *kept)
-{
-    for (; *text; text++)
-        kp_buffer_format(path,
-                         isalnum((unsigned char)*text) || strchr(kept, *text) ? "%c" : "%%%02X",
-                         (unsigned char)*text);
-}
-
 void gw_remote_add_name(kp_buffer *path, const char *name)
 {
-    add_encoded(path, name, "-._~");
+    gw_percent_write(name, "", path);
 }
 
 void gw_remote_add_path(kp_buffer *path, const char *file_path)
 {
-    add_encoded(path, file_path, "-._~/");
+    gw_percent_write(file_path, "/", path);
 }
 
 CURL *gw_transfer_new(const gw_remote *remote, const char *path, char detail[CURL_ERROR_SIZE])

@@ -17,13 +17,15 @@
 typedef struct gw_remote gw_remote;
 
 typedef enum {
-    GW_REMOTE_RUNNING,     /* The verb needs a gateway that is running. */
-    GW_REMOTE_OR_EMBEDDED, /* With no URL set and none at the default address, start one. */
+    GW_REMOTE_RUNNING,           /* The verb needs a gateway that is running. */
+    GW_REMOTE_OR_EMBEDDED,       /* With no URL set and none at the default address, start one. */
+    GW_REMOTE_NAMED_OR_EMBEDDED, /* With no URL set, start one. */
 } gw_remote_need;
 
 /* Takes --url and --token (GW_OPTIONS_REMOTE), or else CELLGATE_URL and CELLGATE_TOKEN. With no URL
- * it takes the default address, and then with no token the one in the default state folder.
- * SSL_CERT_FILE names other certificates to trust. From here on SIGPIPE is ignored. */
+ * it takes the default address, which CELLGATE_DEFAULT_URL replaces, and then with no token the one
+ * in the default state folder. SSL_CERT_FILE names other certificates to trust. From here on
+ * SIGPIPE is ignored. */
 gw_remote *gw_remote_open(const gw_arguments *arguments, gw_remote_need need, gw_error *error);
 /* Stops an embedded gateway too. */
 void gw_remote_destroy(gw_remote **remote_p);

@@ -7,6 +7,18 @@
 extern const gw_verb *const gw_verbs[];
 
 extern const gw_verb gw_verb_audit;
+extern const gw_verb gw_verb_exec;
+extern const gw_verb gw_verb_new;
+extern const gw_verb gw_verb_ls;
+extern const gw_verb gw_verb_rm;
+extern const gw_verb gw_verb_cp;
+extern const gw_verb gw_verb_fork;
+extern const gw_verb gw_verb_pause;
+extern const gw_verb gw_verb_hibernate;
+extern const gw_verb gw_verb_resume;
+extern const gw_verb gw_verb_mcp;
+extern const gw_verb gw_verb_completion;
+extern const gw_verb gw_verb_manual;
 extern const gw_verb gw_verb_image;
 extern const gw_verb gw_verb_doctor;
 extern const gw_verb gw_verb_token;

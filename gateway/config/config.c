@@ -149,7 +149,7 @@ static bool apply_flags(gw_config *config, char **arguments, char **end, const c
     return true;
 }
 
-static char *default_state_dir(void)
+char *gw_config_default_state_dir(void)
 {
     const char *base = getenv("XDG_STATE_HOME");
     if (geteuid() == 0)
@@ -182,6 +182,6 @@ gw_config *gw_config_load(int argc, char **argv, gw_error *error)
         config->templates[0].pool = config->pool;
     config->pool = config->templates[0].pool;
     if (!config->state_dir && !config->ephemeral)
-        config->state_dir = default_state_dir();
+        config->state_dir = gw_config_default_state_dir();
     return config;
 }

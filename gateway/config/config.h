@@ -91,6 +91,8 @@ typedef struct gw_config {
 /* Reads the arguments of `cellgate serve` or `cellgate doctor`. NULL with an error. */
 gw_config *gw_config_load(int argc, char **argv, gw_error *error);
 void gw_config_destroy(gw_config **config_p);
+/* A new string. */
+char *gw_config_default_state_dir(void);
 #define gw_config_auto __attribute__((cleanup(gw_config_destroy))) gw_config
 
 /* The flags, for a verb's `option_at`. The texts last until the next call. */
