@@ -63,15 +63,18 @@ bool nb_kernel_choose(const nb_notebook *notebook, kp_span offers, nb_kernel *ou
                    wanted.language);
 }
 
-nb_kernel nb_kernel_find(kp_span offers, const char *name)
+bool nb_kernel_find(kp_span offers, const char *name, nb_kernel *out)
 {
     kp_span offer;
-    for (size_t cursor = 0; kp_json_next(offers, &cursor, NULL, &offer);)
-        if (kp_json_is(kp_json_get(offer, "name"), name))
-            return read_kernel(offer);
-    nb_kernel unknown = {0};
-    (void)snprintf(unknown.name, sizeof unknown.name, "%s", name); /* Cut if long. */
-    return unknown;
+    for (size_t cursor = 0; kp_json_next(offers, &cursor, NULL, &offer);) {
+        if (kp_json_is(kp_json_get(offer, "name"), name)) {
+            *out = read_kernel(offer);
+            return true;
+        }
+    }
+    *out = (nb_kernel){0};
+    (void)snprintf(out->name, sizeof out->name, "%s", name); /* Cut if long. */
+    return false;
 }
 
 /* Gives the metadata's member `group` the string `name`, unless it has one. */

@@ -12,7 +12,7 @@ typedef struct {
 /* Chooses by name and then by language, since the name is often that of somebody's own environment.
  * Fails if the notebook names a language that is not on offer. */
 bool nb_kernel_choose(const nb_notebook *notebook, kp_span offers, nb_kernel *out, nb_error *error);
-/* The offer of that name. If there is none, the result has only the name. */
-nb_kernel nb_kernel_find(kp_span offers, const char *name);
+/* False if there is no offer of that name. `out` then has only the name. */
+bool nb_kernel_find(kp_span offers, const char *name, nb_kernel *out);
 /* Fills in the kernelspec and the language_info, where the notebook has none that is valid. */
 void nb_kernel_record(nb_notebook *notebook, const nb_kernel *kernel);

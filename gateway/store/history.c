@@ -169,15 +169,20 @@ gw_history *gw_history_open(gw_gateway *gateway, gw_error *error)
     return history;
 }
 
+void gw_history_flush(gw_history *history)
+{
+    while (history->queued_bytes) {
+        flush(history);
+        gw_loop_finish_work(history->loop);
+    }
+}
+
 void gw_history_destroy(gw_history **history_p)
 {
     gw_history *history = *history_p;
     if (!history)
         return;
-    while (history->queued_bytes) {
-        flush(history);
-        gw_loop_finish_work(history->loop);
-    }
+    gw_history_flush(history);
     gw_timer_stop(&history->timer);
     gw_database_destroy(&history->tables);
     free(history);

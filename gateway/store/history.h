@@ -18,7 +18,8 @@ typedef struct gw_history gw_history;
 
 /* The working folder is the gateway's part of the state folder. */
 gw_history *gw_history_open(gw_gateway *gateway, gw_error *error);
-/* Writes what is still waiting. */
+/* Blocks until all that waits is written and answered. Destroying does this too. */
+void gw_history_flush(gw_history *history);
 void gw_history_destroy(gw_history **history_p);
 
 /* `result` is what gw_cell_write_result wrote. Both are copied. */
