@@ -177,12 +177,14 @@ static void take_cell(void *context, const gw_cell *cell)
     kp_buffer_auto event = {0};
     kp_buffer_add_text(&event, "{\"type\":\"cell_end\",");
     write_cell_name(run, &event);
-    kp_buffer_format(&event, ",\"status\":\"%s\",\"duration_ms\":%.1f}", gw_cell_status_name(status),
+    kp_buffer_format(&event, ",\"status\":\"%s\",\"duration_ms\":%.1f}",
+                     gw_cell_status_name(status),
                      (double)(gw_clock_us() - run->cell_started_us) / 1000);
     send_event(run, &event);
     if (!stopped && run->cells_run > 1 && gw_cell_state_lost(cell)) {
         stop(run, GW_CELL_DIED, KP_SPAN("StateLost"),
-             KP_SPAN("The kernel ended before this cell, and the variables are gone."), KP_SPAN(""));
+             KP_SPAN("The kernel ended before this cell, and the variables are gone."),
+             KP_SPAN(""));
     } else if (stopped || (status == GW_CELL_ERROR && !may_raise)) {
         stop_for_cell(run, cell);
     } else {
@@ -201,9 +203,9 @@ static void start_events(notebook_run *run)
     for (size_t i = 0; i < nb_notebook_count(run->notebook); i++)
         cells += nb_notebook_cell(run->notebook, i)->runs;
     kp_buffer_auto event = {0};
-    kp_buffer_format(&event, "{\"type\":\"start\",\"session\":\"%s\",\"cells\":%zu,\"warnings\":%s}",
-                     gw_session_facts_of(run->session)->id, cells,
-                     kp_buffer_span(&run->warnings).data);
+    kp_buffer_format(
+        &event, "{\"type\":\"start\",\"session\":\"%s\",\"cells\":%zu,\"warnings\":%s}",
+        gw_session_facts_of(run->session)->id, cells, kp_buffer_span(&run->warnings).data);
     send_event(run, &event);
 }
 
@@ -239,7 +241,8 @@ static void run_next_cell(notebook_run *run)
     if (run->index < count && !submit_cell(run, &error)) {
         /* What has run so far must not be lost. */
         if (run->cells_run)
-            stop(run, GW_CELL_ERROR, kp_span_of(error.code), kp_span_of(error.message), KP_SPAN(""));
+            stop(run, GW_CELL_ERROR, kp_span_of(error.code), kp_span_of(error.message),
+                 KP_SPAN(""));
         else
             refuse(run, &error);
         return;
@@ -331,7 +334,8 @@ static bool join_session(const gw_notebook_runs *runs, notebook_run *run, kp_spa
 {
     char text[GW_NAME_SIZE];
     if (*run->template_name)
-        return gw_fail(error, 400, "invalid_request", "Give \"session\" or \"template\", not both.");
+        return gw_fail(error, 400, "invalid_request",
+                       "Give \"session\" or \"template\", not both.");
     gw_session *session =
         gw_field_text(id, "session", text, sizeof text, error)
             ? gw_session_find(gw_request_gateway(run->request), &run->caller, text, error)

@@ -125,5 +125,7 @@ static const gw_route routes[] = {
     {0},
 };
 
-const gw_door gw_notebook_door = {
-    .name = "http", .tables = (const gw_route *const[]){routes, NULL}, .start = start, .stop = stop};
+const gw_door gw_notebook_door = {.name = "http",
+                                  .tables = (const gw_route *const[]){routes, NULL},
+                                  .start = start,
+                                  .stop = stop};
