@@ -34,6 +34,11 @@ static void retire(gw_connection *connection)
     move_to(connection, NULL);
     gw_timer_stop(&connection->deadline);
     gw_connection_watch_hangup(connection, false);
+    gw_relay_destroy(&connection->relay);
+    if (connection->socket && !connection->socket->handle) {
+        connection->socket->connection = NULL;
+        connection->socket = NULL;
+    }
 }
 
 void gw_connection_cut(gw_connection *connection)

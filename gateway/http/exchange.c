@@ -182,8 +182,10 @@ static enum MHD_Result send_answer(gw_request *request)
     struct MHD_Response *response = request->response;
     if (!response)
         return MHD_NO;
-    request->response = NULL;
     gw_timer_stop(&request->connection->deadline);
+    if (request->upgrade.done && request->gateway->config->tls_cert)
+        return gw_upgrade_take_tls(request) ? MHD_YES : MHD_NO;
+    request->response = NULL;
     enum MHD_Result queued =
         MHD_queue_response(request->connection->handle, request->status, response);
     MHD_destroy_response(response);

@@ -17,6 +17,7 @@
 
 typedef struct gw_connection gw_connection;
 typedef struct gw_acceptor gw_acceptor;
+typedef struct gw_relay gw_relay;
 
 typedef struct {
     TAILQ_HEAD(, gw_connection) members; /* The oldest first. */
@@ -41,8 +42,8 @@ struct gw_http {
 };
 
 struct gw_socket {
-    gw_connection *connection;
-    struct MHD_UpgradeResponseHandle *handle;
+    gw_connection *connection;                /* NULL once that has closed. */
+    struct MHD_UpgradeResponseHandle *handle; /* NULL under TLS. */
     int fd;
 };
 
@@ -56,11 +57,12 @@ struct gw_connection {
     TAILQ_ENTRY(gw_connection) link;
     int64_t joined_us;
     gw_request *request;
-    bool suspended;
+    bool suspended, upgraded;
     bool unread; /* The client may still be sending. */
     gw_timer deadline, watch_delay;
     gw_watch watch;
-    gw_socket socket;
+    gw_socket *socket; /* While a door has it. */
+    gw_relay *relay;
 };
 
 typedef enum { GW_STAGE_NEW, GW_STAGE_HEAD, GW_STAGE_BODY, GW_STAGE_WHOLE } gw_stage;
@@ -178,6 +180,15 @@ void gw_respond(gw_request *request, unsigned status, const char *type,
                 struct MHD_Response *response);
 /* Appends the member "error", as /v1 has it. */
 void gw_error_write_member(const gw_error *error, kp_buffer *out);
+
+/* upgrade.c. Sends the 101 and hands the connection over, from the library's access handler. */
+bool gw_upgrade_take_tls(gw_request *request);
+
+/* relay.c. Gives the plain end of a TLS connection, with `first` already on its way, or -1. */
+int gw_relay_start(gw_connection *connection, kp_span first);
+/* Moves what can be moved. It may cut the connection, which destroys the relay. */
+void gw_relay_pump(gw_relay *relay);
+void gw_relay_destroy(gw_relay **relay_p);
 
 /* stream.c. Gives the door what has come. False if nothing more can be taken until it resumes or
  * answers. */

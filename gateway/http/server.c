@@ -131,7 +131,7 @@ static bool has_unsent_answers(const gw_http *http)
     const gw_request *request;
     LIST_FOREACH (request, &http->requests, link)
         if (request->connection && request->status && !request->held &&
-            request->stage == GW_STAGE_WHOLE && !request->connection->socket.handle)
+            request->stage == GW_STAGE_WHOLE && !request->connection->upgraded)
             return true;
     return false;
 }
@@ -162,7 +162,7 @@ static void abandon_requests(gw_http *http)
 {
     gw_request *request;
     LIST_FOREACH (request, &http->requests, link)
-        if (request->connection && !request->connection->socket.handle)
+        if (request->connection && !request->connection->upgraded)
             gw_connection_cut(request->connection);
     run(http);
     notify_doors(http);

@@ -6,7 +6,8 @@
 typedef struct gw_socket gw_socket;
 
 /* `socket` is NULL if the client went first. `early` is what it sent after its request, and is
- * borrowed. The request is no more, so copy the caller beforehand, and start a gw_grant. */
+ * borrowed; under TLS those bytes are lost. The request is no more, so copy the caller beforehand,
+ * and start a gw_grant. */
 typedef void gw_upgraded(void *context, gw_socket *socket, kp_span early);
 
 /* Answers 101 with `Upgrade: protocol`, `Connection` and the headers that were added. `upgraded` is
