@@ -2,12 +2,6 @@
 
 /* clang-format off */
 const gw_verb *const gw_verbs[] = {
-    &gw_verb_kernel,
-    &gw_verb_kernelspec,
-    &gw_verb_image,
-    &gw_verb_doctor,
-    &gw_verb_token,
-    &gw_verb_audit,
     &gw_verb_exec,
     &gw_verb_new,
     &gw_verb_ls,
@@ -18,7 +12,12 @@ const gw_verb *const gw_verbs[] = {
     &gw_verb_hibernate,
     &gw_verb_resume,
     &gw_verb_mcp,
+    &gw_verb_kernel,
+    &gw_verb_kernelspec,
     &gw_verb_image,
+    &gw_verb_token,
+    &gw_verb_audit,
+    &gw_verb_doctor,
     &gw_verb_completion,
     &gw_verb_manual,
     NULL,
