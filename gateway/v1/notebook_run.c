@@ -12,11 +12,13 @@
 #include "gateway/core/cell.h"
 #include "gateway/core/info.h"
 #include "gateway/http/events.h"
+#include "kernelproto/text.h"
 #include "notebooks/kernel.h"
 #include "notebooks/outputs.h"
 #include "notebooks/parameters.h"
 
 #define MIN_TIMEOUT_S 0.001
+#define LABEL_BYTES 60
 
 typedef struct gw_notebook_run {
     LIST_ENTRY(gw_notebook_run) link;
@@ -209,14 +211,27 @@ static void start_events(notebook_run *run)
     send_event(run, &event);
 }
 
-static bool submit_cell(notebook_run *run, gw_error *error)
+static void announce_cell(const notebook_run *run, kp_span code)
+{
+    kp_span start = kp_text_head(kp_json_trim(code), LABEL_BYTES);
+    kp_buffer_auto event = {0};
+    kp_buffer_add_text(&event, "{\"type\":\"cell_start\",");
+    write_cell_name(run, &event);
+    kp_buffer_format(&event, ",\"number\":%zu,\"execution\":\"%s\",\"label\":", run->cells_run + 1,
+                     gw_cell_id(run->cell));
+    const char *end = memchr(start.data, '\n', start.size);
+    kp_json_write_string(&event, end ? (kp_span){start.data, (size_t)(end - start.data)} : start);
+    kp_buffer_add_text(&event, "}");
+    send_event(run, &event);
+}
+
+static bool submit_cell(notebook_run *run, kp_buffer *code, gw_error *error)
 {
     static const gw_cell_handlers handlers = {relay, take_cell};
-    kp_buffer_auto code = {0};
-    nb_notebook_write_code(run->notebook, run->index, &code);
-    if (code.status)
+    nb_notebook_write_code(run->notebook, run->index, code);
+    if (code->status)
         return gw_fail(error, 413, "too_large", "There is no memory for so much code. Send less.");
-    gw_cell_plan plan = {.code = kp_buffer_span(&code), .timeout_s = run->timeout_s};
+    gw_cell_plan plan = {.code = kp_buffer_span(code), .timeout_s = run->timeout_s};
     run->cell_started_us = gw_clock_us();
     run->cell = gw_cell_submit(run->session, &run->caller, &plan, &handlers, run, error);
     return run->cell;
@@ -238,7 +253,8 @@ static void run_next_cell(notebook_run *run)
         refuse(run, &error);
         return;
     }
-    if (run->index < count && !submit_cell(run, &error)) {
+    kp_buffer_auto code = {0};
+    if (run->index < count && !submit_cell(run, &code, &error)) {
         /* What has run so far must not be lost. */
         if (run->cells_run)
             stop(run, GW_CELL_ERROR, kp_span_of(error.code), kp_span_of(error.message),
@@ -249,16 +265,10 @@ static void run_next_cell(notebook_run *run)
     }
     if (!run->cells_run)
         start_events(run);
-    if (!run->cell) {
+    if (run->cell)
+        announce_cell(run, kp_buffer_span(&code));
+    else
         finish(run);
-        return;
-    }
-    kp_buffer_auto event = {0};
-    kp_buffer_add_text(&event, "{\"type\":\"cell_start\",");
-    write_cell_name(run, &event);
-    kp_buffer_format(&event, ",\"number\":%zu,\"execution\":\"%s\"}", run->cells_run + 1,
-                     gw_cell_id(run->cell));
-    send_event(run, &event);
 }
 
 static void cancel(void *context)
