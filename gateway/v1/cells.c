@@ -7,8 +7,6 @@
 #include "gateway/http/events.h"
 #include "gateway/store/history.h"
 
-#define MIN_TIMEOUT_S 0.001
-
 /* A cell whose caller waits for it. */
 typedef struct {
     gw_request *request;
@@ -57,8 +55,7 @@ static execution *plan_execution(gw_request *request, kp_span code, kp_span time
     gw_error error;
     if (job->code.status != KP_OK)
         gw_fail(&error, 413, "too_large", "There is no memory for so much code. Send less.");
-    else if (gw_field_number(timeout, "timeout", MIN_TIMEOUT_S, GW_MAX_SECONDS,
-                             &job->plan.timeout_s, &error) &&
+    else if (gw_field_number(timeout, "timeout", 0, GW_MAX_SECONDS, &job->plan.timeout_s, &error) &&
              check_lines(lines, &error))
         return job;
     refuse(job, &error);
@@ -147,6 +144,14 @@ static void answer_cell(gw_request *request, unsigned status, const gw_cell *cel
     gw_answer_json(request, status, &body);
 }
 
+static void start_events(execution *job, const gw_events_style *style)
+{
+    kp_buffer_auto event = {0};
+    kp_buffer_format(&event, "{\"type\":\"accepted\",\"id\":\"%s\"}", gw_cell_id(job->cell));
+    job->events = gw_events_start(job->request, style);
+    gw_events_send(job->events, kp_buffer_span(&event));
+}
+
 static void submit(execution *job, gw_session *session, bool wait)
 {
     static const gw_cell_handlers handlers = {relay, finish};
@@ -163,7 +168,8 @@ static void submit(execution *job, gw_session *session, bool wait)
         free(job);
     } else {
         const gw_events_style *style = gw_events_wanted(request);
-        job->events = style ? gw_events_start(request, style) : NULL;
+        if (style)
+            start_events(job, style);
         gw_request_on_gone(request, cancel, job);
     }
 }
@@ -262,9 +268,21 @@ static void show_execution(gw_request *request)
                         answer_finished, request);
 }
 
+static void cancel_execution(gw_request *request)
+{
+    gw_session *session = gw_request_session(request);
+    if (!session || !gw_request_fields(request, (const gw_field[]){{0}}))
+        return;
+    gw_cell *cell = gw_cell_find(session, gw_request_param(request, "eid"));
+    if (cell)
+        gw_cell_cancel(cell);
+    show_execution(request);
+}
+
 const gw_route gw_v1_cell_routes[] = {
     {"POST", "/v1/sessions/{id}/execute", execute, 0, NULL},
     {"GET", "/v1/sessions/{id}/executions/{eid}", show_execution, 0, NULL},
+    {"POST", "/v1/sessions/{id}/executions/{eid}/cancel", cancel_execution, 0, NULL},
     {"POST", "/execute", execute_once, 0, NULL},
     {0},
 };
