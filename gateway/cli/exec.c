@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #include "gateway/cli/display.h"
-#include "gateway/cli/sessions.h"
+#include "gateway/cli/running.h"
 #include "gateway/cli/signals.h"
 #include "gateway/cli/verbs.h"
 #include "gateway/config/textfile.h"
@@ -16,11 +16,6 @@
 #include "sandbox/image/tree.h"
 
 #define MAX_CODE_BYTES ((size_t)64 << 20)
-/* A session made for one cell goes by itself if this process is killed. */
-#define ORPHAN_TIMEOUT_S 60
-
-/* As timeout(1) and the shells have them. */
-enum { EXIT_TIMEOUT = 124, EXIT_NOT_RUN = 125, EXIT_INTERRUPTED = 130, EXIT_DIED = 137 };
 
 typedef struct {
     const gw_arguments *arguments;
@@ -71,37 +66,27 @@ static void write_request(const gw_arguments *arguments, kp_span code, double ti
 static bool on_event(void *context, kp_span event)
 {
     runner *self = context;
-    static const char *const names[] = {"type", "id", "error"};
-    kp_span members[3];
-    kp_json_pick(event, names, 3, members);
+    static const char *const names[] = {"type", "id"};
+    kp_span members[2];
+    kp_json_pick(event, names, 2, members);
     if (!*self->cell)
         kp_json_read_name(members[1], self->cell, sizeof self->cell);
     if (kp_json_is(members[0], "result")) {
         kp_buffer_add(&self->result, event);
     } else if (kp_json_is(members[0], "failure")) {
-        kp_buffer_auto message = {0};
-        kp_json_read_string(&message, kp_json_get(members[2], "message"));
-        self->failed = !gw_fail(&self->error, 502, "refused", "%s", kp_buffer_span(&message).data);
+        self->failed = !gw_cli_event_fail(event, &self->error);
     } else if (!self->json) {
         self->failed = !gw_display_event(&self->display, event, &self->error);
     }
     return !self->failed;
 }
 
-/* Names the cell, since another client's may be the one that runs. */
 static void cancel(runner *self)
 {
     if (self->cancelled || !*self->cell)
         return;
     self->cancelled = true;
-    kp_buffer_auto suffix = {0};
-    kp_buffer_add_text(&suffix, "/executions/");
-    gw_remote_add_name(&suffix, self->cell);
-    kp_buffer_add_text(&suffix, "/cancel");
-    gw_error error;
-    /* The cell may have ended meanwhile. If the gateway has, the stream tells. */
-    (void)gw_cli_session_call(self->remote, "POST", self->session, suffix.data, KP_SPAN(""), NULL,
-                              &error);
+    gw_cli_cell_cancel(self->remote, self->session, self->cell);
 }
 
 static bool on_tick(void *context)
@@ -160,12 +145,7 @@ static int conclude(const runner *self)
     if (kp_json_is_true(kp_json_get(result, "state_lost")) &&
         gw_argument(self->arguments, "session"))
         fputs("cellgate exec: the session's earlier variables are lost\n", stderr);
-    return kp_json_is(status, "ok")            ? EXIT_SUCCESS
-           : kp_json_is(status, "timeout")     ? EXIT_TIMEOUT
-           : kp_json_is(status, "interrupted") ? EXIT_INTERRUPTED
-           : kp_json_is(status, "died")        ? EXIT_DIED
-           : chosen >= 0                       ? chosen
-                                               : EXIT_FAILURE;
+    return chosen >= 0 && kp_json_is(status, "error") ? chosen : gw_cli_exit_code(status);
 }
 
 static int fail(const gw_arguments *arguments, const gw_error *error)
@@ -175,7 +155,7 @@ static int fail(const gw_arguments *arguments, const gw_error *error)
         return 128 + SIGPIPE;
     if (!gw_signals_count())
         gw_cli_fail(arguments, error);
-    return EXIT_NOT_RUN;
+    return GW_EXIT_NOT_RUN;
 }
 
 static int run_cell(runner *self, kp_span request)
@@ -197,27 +177,13 @@ static int run_cell(runner *self, kp_span request)
     return fail(self->arguments, self->failed ? &self->error : &error);
 }
 
-static bool first_signal_waits(void *context)
-{
-    (void)context;
-    return gw_signals_count() < 2;
-}
-
 static int run_in_new_session(runner *self, kp_span recipe, kp_span request)
 {
     gw_error error;
-    kp_buffer_auto session = {0};
-    const gw_call create = {.method = "POST",
-                            .path = "/v1/sessions",
-                            .body = recipe,
-                            .answer = &session,
-                            .tick = first_signal_waits};
-    if (!gw_remote_call(self->remote, &create, &error) ||
-        !gw_cli_session_id(kp_buffer_span(&session), self->session, &error))
+    if (!gw_cli_scratch_create(self->remote, recipe, self->session, &error))
         return fail(self->arguments, &error);
-    int code = gw_signals_count() ? EXIT_INTERRUPTED : run_cell(self, request);
-    /* If this fails, the idle timeout does it. */
-    (void)gw_cli_session_call(self->remote, "DELETE", self->session, "", KP_SPAN(""), NULL, &error);
+    int code = gw_signals_count() ? GW_EXIT_INTERRUPTED : run_cell(self, request);
+    gw_cli_scratch_delete(self->remote, self->session);
     return code;
 }
 
@@ -256,7 +222,7 @@ static int run(const gw_arguments *arguments)
     double timeout_s = GW_MAX_SECONDS;
     kp_buffer_auto code = {.limit = MAX_CODE_BYTES}, recipe = {0}, request = {0};
     if (!gw_argument_number(arguments, "timeout", 0.001, GW_MAX_SECONDS, &timeout_s, &error) ||
-        !gw_cli_session_request(arguments, ORPHAN_TIMEOUT_S, &recipe, &error))
+        !gw_cli_session_request(arguments, GW_ORPHAN_TIMEOUT_S, &recipe, &error))
         return gw_cli_misuse(arguments, "%s", error.message);
     if (!read_code(arguments, &code, &error))
         return fail(arguments, &error);

@@ -3,6 +3,7 @@
 /* clang-format off */
 const gw_verb *const gw_verbs[] = {
     &gw_verb_exec,
+    &gw_verb_notebook,
     &gw_verb_new,
     &gw_verb_ls,
     &gw_verb_rm,

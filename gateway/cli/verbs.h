@@ -8,6 +8,7 @@ extern const gw_verb *const gw_verbs[];
 
 extern const gw_verb gw_verb_audit;
 extern const gw_verb gw_verb_exec;
+extern const gw_verb gw_verb_notebook;
 extern const gw_verb gw_verb_new;
 extern const gw_verb gw_verb_ls;
 extern const gw_verb gw_verb_rm;
