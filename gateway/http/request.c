@@ -140,7 +140,7 @@ bool gw_request_json(gw_request *request, kp_span *out, gw_error *error)
 bool gw_request_fields(gw_request *request, const gw_field *fields)
 {
     gw_error error;
-    kp_span object;
+    kp_span object = {0};
     if (gw_request_json(request, &object, &error) &&
         gw_fields_read(object, "the request", fields, &error))
         return true;

@@ -264,7 +264,7 @@ class Gateway(Client):
     def start(self):
         def address():
             assert self.running, f"The gateway ended with {self.process.returncode}:\n{self.log}"
-            return re.search(r"listening on (http://[^\s/]+)/?\n", self.stdout)
+            return re.search(r"listening on (https?://\S+?)/?\n", self.stdout)
 
         self.spawn()
         self.address = wait_for(address, "the gateway to listen")[1]
