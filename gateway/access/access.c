@@ -169,15 +169,14 @@ bool gw_access_admit(gw_access *access, const char *token, gw_caller *caller, gw
                       "Send a token, in the header `Authorization: Bearer TOKEN`.", error);
     char digest[GW_DIGEST_SIZE];
     gw_secret_digest(token, "", digest);
-    const char *id = sodium_memcmp(digest, access->admin_digest, sizeof digest) == 0
-                         ? access->admin_id
-                         : json_string_value(json_object_get(access->ids, digest));
-    if (!id)
+    bool is_admin = sodium_memcmp(digest, access->admin_digest, sizeof digest) == 0;
+    const char *id = json_string_value(json_object_get(access->ids, digest));
+    if (!is_admin && !id)
         return refuse(access, caller, "unknown",
                       "The token is wrong, or has been revoked. Use the one that `cellgate serve` "
                       "printed, or one from `cellgate token create`.",
                       error);
-    snprintf(caller->token_id, sizeof caller->token_id, "%s", id);
+    snprintf(caller->token_id, sizeof caller->token_id, "%s", is_admin ? access->admin_id : id);
     return gw_access_readmit(access, caller, error);
 }
 

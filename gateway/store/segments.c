@@ -102,7 +102,7 @@ int gw_segment_seek(gw_segment_reader *reader, const gw_segment *segment, int64_
     int64_t low = 0, high = seq > segment->first_seq ? segment->bytes : 0;
     while (high - low > NEAR_BYTES) {
         int64_t middle = low + (high - low) / 2;
-        kp_span line;
+        kp_span line = {0};
         gw_chain_record record;
         /* The first line is the rest of one. After any failure, reading starts early enough. */
         bool inside = move(reader, middle) == 0 && gw_segment_next(reader, &line) > 0;
