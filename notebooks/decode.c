@@ -69,7 +69,9 @@ static bool explain_syntax(kp_span text, nb_error *error)
         return nb_fail(error, "This is a web page, not a notebook. Download the raw file.");
     if (!starts_with(trimmed, "{"))
         return nb_fail(error, "This is not a notebook: an .ipynb file holds a JSON object.");
-    if (!kp_json_trim(kp_span_slice(text, offset, text.size)).size)
+    /* The fault of a cut escape or word lies at its start. */
+    kp_span rest = kp_json_trim(kp_span_slice(text, offset, text.size));
+    if (rest.size < strlen("\\uXXXX") && !memchr(rest.data, '}', rest.size))
         return nb_fail(error, "The notebook is cut short: its JSON stops at line %zu.", at.line);
     return nb_fail(error, "The notebook is not valid JSON at line %zu, column %zu.", at.line,
                    at.column);
