@@ -34,7 +34,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
     nb_kernel kernel;
-    if (nb_kernel_choose(notebook, KP_SPAN("[{\"name\":\"k\",\"language\":\"python\"}]"), &kernel, &error))
+    if (nb_kernel_choose(notebook, KP_SPAN("[{\"name\":\"k\",\"language\":\"python\"}]"), &kernel,
+                         &error))
         nb_kernel_record(notebook, &kernel);
     inject(notebook, file);
     if (size % 3)

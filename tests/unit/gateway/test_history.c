@@ -54,7 +54,8 @@ static int tear_down(void **state)
 static void add(fixture *f, const char *session, const char *id, size_t size)
 {
     char *code = calloc(1, size + 1);
-    gw_history_add(f->gateway.history, session, id, "http", (kp_span){code, size}, kp_span_of(session));
+    gw_history_add(f->gateway.history, session, id, "http", (kp_span){code, size},
+                   kp_span_of(session));
     free(code);
 }
 
