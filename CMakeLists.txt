@@ -38,7 +38,8 @@ endif()
 
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
-foreach(library jansson libsodium libzmq libczmq libmicrohttpd gnutls sqlite3 libcurl libarchive inih)
+foreach(library jansson libsodium libzmq libczmq libmicrohttpd gnutls sqlite3 libcurl libarchive inih
+                zlib)
     pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
 endforeach()
 

@@ -4,6 +4,8 @@
 
 extern const gw_route gw_v1_about_routes[];
 extern const gw_route gw_v1_cell_routes[];
+extern const gw_route gw_v1_command_routes[];
+extern const gw_route gw_v1_file_routes[];
 extern const gw_route gw_v1_session_routes[];
 extern const gw_route gw_v1_snapshot_routes[];
 extern const gw_route gw_v1_token_routes[];
@@ -12,6 +14,8 @@ extern const gw_route gw_v1_usage_routes[];
 // clang-format off
 static const gw_route *const tables[] = {
     gw_v1_cell_routes,
+    gw_v1_command_routes,
+    gw_v1_file_routes,
     gw_v1_session_routes,
     gw_v1_snapshot_routes,
     gw_v1_token_routes,

@@ -9,10 +9,11 @@ from typing import Any
 import zmq
 from ipykernel import ipkernel
 
-from . import environment, imports
+from . import environment, imports, structured
 from .activity import Activity
 from .adoption import Adoption
 from .capture import Capture
+from .contexts import Contexts
 from .publisher import Publisher
 
 
@@ -26,6 +27,7 @@ class IPythonKernel(ipkernel.IPythonKernel):
         self._capture = capture
         self._adoption = Adoption(self, connection_file)
         self._activity = Activity()
+        self._contexts = Contexts(self.shell)
 
     async def process_control(self, msg: Any) -> None:
         """Answer the gateway's own requests without the busy and idle that clients would see."""
@@ -63,22 +65,35 @@ class IPythonKernel(ipkernel.IPythonKernel):
         return {"status": "ok"}
 
     async def do_execute(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            env = _cell_env(self.get_parent("shell"))
-        except ValueError as error:
-            return self._cell_failure(error)
+        directed = contextlib.ExitStack()
         try:
             imports.forget_workspace()
-            with environment.temporarily(env):
+            try:
+                self._follow(_directions(self.get_parent("shell")), directed)
+            except (ValueError, OSError) as error:
+                directed.close()
+                return self._cell_failure(error)
+            with directed:
                 reply = super().do_execute(*args, **kwargs)
                 if inspect.isawaitable(reply):
                     reply = await reply
             if self._capture is not None:
                 self._capture.finish_cell()
         except KeyboardInterrupt as error:
+            directed.close()
             # It landed beside the user's code, where ipykernel would send no reply at all.
             return self._cell_failure(error)
         return reply
+
+    def _follow(self, directions: dict[str, Any], stack: contextlib.ExitStack) -> None:
+        env = environment.checked(directions.get("env", {}))
+        stack.enter_context(environment.temporarily(env))
+        if "namespaces" in directions:
+            self._contexts.keep_only(directions["namespaces"])
+        if "context" in directions:
+            stack.enter_context(self._contexts.entered(directions["context"]))
+        if directions.get("structured"):
+            stack.enter_context(structured.results(self.shell))
 
     def _cell_failure(self, error: BaseException) -> dict[str, Any]:
         reply = _failure(error)
@@ -92,9 +107,9 @@ class IPythonKernel(ipkernel.IPythonKernel):
             self.iopub_thread.greet_subscribers()
 
 
-def _cell_env(request: dict[str, Any]) -> dict[str, str]:
-    options = (request.get("metadata") or {}).get("cellgate")
-    return environment.checked(options.get("env", {})) if isinstance(options, dict) else {}
+def _directions(request: dict[str, Any]) -> dict[str, Any]:
+    directions = (request.get("metadata") or {}).get("cellgate")
+    return directions if isinstance(directions, dict) else {}
 
 
 def _failure(error: BaseException) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+/* The E2B protocol: its control plane, and the two servers that an E2B sandbox holds (envd and the
+ * code interpreter). An E2B sandbox is a session. Private to this folder. */
+#pragma once
+
+#include "gateway/http/door.h"
+
+/* The SDKs choose their features by it: this one has streamed uploads, and no file metadata. */
+#define GW_E2B_ENVD_VERSION "0.5.7"
+#define GW_E2B_USER "user"
+#define GW_E2B_DEFAULT_TIMEOUT_S 300
+
+extern const gw_route gw_e2b_lifecycle_routes[], gw_e2b_listing_routes[], gw_e2b_snapshot_routes[],
+    gw_e2b_execute_routes[], gw_e2b_context_routes[], gw_e2b_file_routes[], gw_e2b_process_routes[];
+
+/* Fills in a 501 that names the feature, and returns false. */
+bool gw_e2b_refuse(gw_error *error, const char *feature);
+/* Refuses each of these members that asks for something. `names` ends with NULL. */
+bool gw_e2b_refuse_members(kp_span object, const char *const *names, gw_error *error);
+/* The body as a JSON object, or empty. Unknown members are let through, as E2B does. */
+bool gw_e2b_read_body(gw_request *request, kp_span *out, gw_error *error);
+/* A member, or an empty span if it is missing or null. */
+kp_span gw_e2b_member(kp_span object, const char *name);
+/* Adds a member that is an object of environment variables to `out`. */
+bool gw_e2b_read_env(kp_span object, const char *name, json_t *out, gw_error *error);
+
+/* What this door stores with a session. The result is borrowed, or NULL. */
+json_t *gw_e2b_recall(const gw_session *session, const char *name);
+/* Consumes `value`. NULL forgets it. */
+bool gw_e2b_remember(gw_session *session, const char *name, json_t *value, gw_error *error);
+
+/* As E2B means it. A session that only sleeps for idleness is running. */
+bool gw_e2b_is_paused(const gw_session *session);
+/* Appends the members that describe a sandbox, without braces. */
+void gw_e2b_write_members(gw_session *session, kp_buffer *out);
+/* What E2B calls the session's template. */
+const char *gw_e2b_template_of(const gw_session *session);
+
+/* Of a page of a list: takes `limit` and `nextToken` from the query. */
+typedef struct {
+    int64_t skip, limit, seen;
+} gw_e2b_page;
+
+bool gw_e2b_page_begin(gw_request *request, gw_e2b_page *page, gw_error *error);
+/* Counts an item. True if it belongs on the page, and then `body` is ready for it. */
+bool gw_e2b_page_takes(gw_e2b_page *page, kp_buffer *body);
+void gw_e2b_page_answer(gw_request *request, const gw_e2b_page *page, kp_buffer *body);
