@@ -183,7 +183,7 @@ int sb_workspace_list(int root, const char *path, const char *after, size_t limi
 {
     if (limit == 0)
         return -EINVAL;
-    sb_file self;
+    sb_file self = {0};
     int fd = sb_workspace_open(root, path, &self);
     if (fd < 0)
         return fd == -ENXIO ? -ENOTDIR : fd;

@@ -304,20 +304,22 @@ static void close_input(gw_request *request)
     gw_connect_done(request, self ? NULL : &error);
 }
 
+static bool signal_process(process *self, kp_span name, gw_error *error)
+{
+    bool kills = kp_json_is(name, "SIGNAL_SIGKILL");
+    if (!kills && !kp_json_is(name, "SIGNAL_SIGTERM"))
+        return gw_e2b_refuse(error, "signals other than SIGKILL and SIGTERM");
+    gw_command_signal(self->audience.command, kills ? SIGKILL : SIGTERM);
+    return true;
+}
+
 static void send_signal(gw_request *request)
 {
     gw_error error;
     kp_span body;
     process *self = find_in_body(request, &body, &error);
-    kp_span name = self ? kp_json_get(body, "signal") : (kp_span){0};
-    int number = kp_json_is(name, "SIGNAL_SIGKILL")   ? SIGKILL
-                 : kp_json_is(name, "SIGNAL_SIGTERM") ? SIGTERM
-                                                      : 0;
-    if (number)
-        gw_command_signal(self->audience.command, number);
-    else if (self)
-        gw_e2b_refuse(&error, "signals other than SIGKILL and SIGTERM");
-    gw_connect_done(request, number ? NULL : &error);
+    bool sent = self && signal_process(self, kp_json_get(body, "signal"), &error);
+    gw_connect_done(request, sent ? NULL : &error);
 }
 
 const gw_route gw_e2b_process_routes[] = {
