@@ -219,7 +219,7 @@ static int run(const gw_arguments *arguments)
     if (shaping && gw_argument(arguments, "session"))
         return gw_cli_misuse(arguments, "--%s is for a new session, not for --session", shaping);
     gw_error error;
-    double timeout_s = GW_MAX_SECONDS;
+    double timeout_s = 0;
     kp_buffer_auto code = {.limit = MAX_CODE_BYTES}, recipe = {0}, request = {0};
     if (!gw_argument_number(arguments, "timeout", 0.001, GW_MAX_SECONDS, &timeout_s, &error) ||
         !gw_cli_session_request(arguments, GW_ORPHAN_TIMEOUT_S, &recipe, &error))
