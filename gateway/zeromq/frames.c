@@ -43,7 +43,7 @@ kp_status gw_frames_decode(zmsg_t *frames, kp_signer *signer, kp_channel channel
     kp_status status = kp_wire_decode(signer, channel, spans, count, &identities, &message);
     if (status)
         return status;
-    for (size_t i = 0; i < identities; i++) {
+    for (size_t i = 0; i < identities && i < count; i++) {
         if (spans[i].size > UINT8_MAX)
             return KP_BAD_FRAMING;
         kp_buffer_add(route, (kp_span){&(char){(char)spans[i].size}, 1});
