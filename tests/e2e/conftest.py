@@ -79,6 +79,19 @@ def session(gateway):
         yield made
 
 
+@pytest.fixture(scope="session")
+def certificate(tmp_path_factory):
+    """own.pem, for 127.0.0.1, with own.key and an unrelated other.key beside it."""
+    folder = tmp_path_factory.mktemp("tls")
+    for name in ("own", "other"):
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test "
+            f"-addext subjectAltName=IP:127.0.0.1 -keyout {name}.key -out {name}.pem"
+        )
+        subprocess.run(command.split(), cwd=folder, check=True, capture_output=True)
+    return folder / "own.pem"
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
