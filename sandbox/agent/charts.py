@@ -165,7 +165,7 @@ def _series(axes: Any, kind: str, series: list[tuple[Any, Any]]) -> Chart | None
         scale, read = _scale(axis)
         readers.append(read)
         chart[f"{name}_scale"] = scale
-        chart[f"{name}_ticks"] = [read(tick) for tick in axis.get_ticklocs().tolist()]
+        chart[f"{name}_ticks"] = [read(float(tick)) for tick in axis.get_ticklocs()]
         chart[f"{name}_tick_labels"] = [label.get_text() for label in axis.get_ticklabels()]
     read_x, read_y = readers
     chart["elements"] = [
