@@ -106,6 +106,7 @@ def _boxes(axes: Any) -> Chart | None:
     # The outline starts across the box, along the axis of the categories.
     across = 0 if boxes[0][0][1] == boxes[0][1][1] else 1
     name = _tick_namer(axes.yaxis if across else axes.xaxis)
+    lowest = min(line.get_zorder() for line in axes.lines)  # The mark of the mean lies above.
     elements = []
     for box in boxes:
         middle = (box[:, across].min() + box[:, across].max()) / 2
@@ -117,7 +118,7 @@ def _boxes(axes: Any) -> Chart | None:
                 continue
             values = points[:, 1 - across].tolist()
             if line.get_linestyle() == "None":
-                outliers += [value for value in values if not low <= value <= high]
+                outliers += values if line.get_zorder() == lowest else []
             elif len(points) == 2 and points[0][across] == points[1][across]:
                 ends += values
             elif len(points) == 2 and points[0][across] == box[:, across].min():
