@@ -99,6 +99,7 @@ static void kill_members(const sb_cgroup *cgroup)
 
 int sb_cgroup_destroy(const sb_cgroup *cgroup)
 {
+    (void)sb_cgroup_set_background(cgroup, false); /* Exiting takes CPU time too. */
     for (int waited_ms = 0; cgroup->version; waited_ms += DESTROY_RETRY_MS) {
         if (waited_ms % 100 == 0)
             kill_members(cgroup);

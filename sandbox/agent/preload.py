@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import gc
-import importlib
+import importlib.util
 import sys
 from typing import Any
 
 
 def load(modules: str) -> None:
-    """Import each module of a comma-separated list."""
-    for name in filter(None, map(str.strip, modules.split(","))):
+    """Import each module of a comma-separated list. One that ends in ? may be missing."""
+    for entry in filter(None, map(str.strip, modules.split(","))):
+        name = entry.rstrip("?")
         try:
-            importlib.import_module(name)
+            if name == entry or importlib.util.find_spec(name.partition(".")[0]):
+                importlib.import_module(name)
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise ImportError(f"cannot preload {name!r} ({cause})") from error

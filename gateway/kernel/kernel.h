@@ -1,0 +1,106 @@
+/* One sandbox and the Jupyter kernel in it, from launch to removal. It knows nothing of sessions.
+ * All that the sandbox says is bounded and checked here, and a sandbox that breaks a rule is ended.
+ *
+ * An imprint is what the gateway must know to talk to a kernel again, as a JSON object: key, agent
+ * (it runs under our launcher, docs/kernel.md), tcp, interrupt_message, and env. */
+#pragma once
+
+#include <jansson.h>
+
+#include "gateway/gateway.h"
+#include "gateway/kernel/launcher.h"
+#include "kernelproto/message.h"
+#include "sandbox/link.h"
+
+typedef struct gw_kernel gw_kernel;
+
+/* What all the kernels of a gateway share. */
+typedef struct {
+    gw_gateway *gateway;
+    gw_launcher *launcher;
+    size_t count;
+} gw_kernels;
+
+/* None is called before the function that causes it returns. All but the first two may be NULL. */
+typedef struct {
+    /* It has started, or has been tailored. */
+    void (*ready)(void *context);
+    /* It failed to start, or it is dead. Nothing follows, and it must be destroyed. */
+    void (*ended)(void *context, const gw_error *why);
+    void (*message)(void *context, kp_message *message);
+    /* A message was too large. `note` is a stream message that says so, with the same parent. */
+    void (*lost)(void *context, kp_message *note);
+    void (*accepted)(void *context, sb_channel *channel);
+    void (*settled)(void *context);
+    void (*counted)(void *context, bool working);
+} gw_kernel_handlers;
+
+/* Everything in it is copied. */
+typedef struct {
+    const char *template_name;
+    sb_limits limits;
+    const char *volume;   /* NULL: a new one, with the snapshot's workspace. */
+    const char *sandbox;  /* One that is running already, or NULL. */
+    const char *snapshot; /* One to restore, or NULL. */
+    const json_t *imprint;
+    /* With neither of those, the kernel's command line, and code for it to run first. */
+    const json_t *argv, *seed;
+    bool copy;  /* Other kernels come from the same snapshot, so this one needs its own key. */
+    bool fresh; /* A copy that should look like a new kernel. */
+    bool may_be_busy; /* It is then reported ready even if it has yet to settle. */
+    bool background;  /* It gets spare CPU time only, until it is tailored. */
+} gw_kernel_plan;
+
+gw_kernel *gw_kernel_start(gw_kernels *kernels, const gw_kernel_plan *plan,
+                           const gw_kernel_handlers *handlers, void *context);
+/* `handlers` must be static. */
+void gw_kernel_bind(gw_kernel *kernel, const gw_kernel_handlers *handlers, void *context);
+/* Gives a ready kernel its session's limits and variables. `env` may be NULL. */
+void gw_kernel_tailor(gw_kernel *kernel, const sb_limits *limits, const json_t *env);
+/* The sandbox now outlives the gateway, and its volume outlives the sandbox. */
+void gw_kernel_keep(gw_kernel *kernel);
+
+/* Leads to `ended`, unless something else already has. */
+void gw_kernel_fail(gw_kernel *kernel, const gw_error *why);
+/* The same after a grace period, for a kernel that should be exiting. */
+void gw_kernel_expect_exit(gw_kernel *kernel);
+bool gw_kernel_is_ending(const gw_kernel *kernel);
+/* No handler is called again. `done`, which may be NULL, follows when the sandbox is gone. */
+void gw_kernel_destroy(gw_kernel **kernel_p, gw_done *done, void *context);
+/* The same, but the sandbox stays. */
+void gw_kernel_abandon(gw_kernel **kernel_p);
+
+const char *gw_kernel_sandbox(const gw_kernel *kernel);
+const char *gw_kernel_volume(const gw_kernel *kernel);
+json_t *gw_kernel_imprint(const gw_kernel *kernel);
+const sb_cgroup *gw_kernel_cgroup(const gw_kernel *kernel);
+/* Borrowed until the kernel is destroyed. */
+int gw_kernel_workspace(const gw_kernel *kernel);
+
+/* Signs and sends. False if too much is waiting for the sandbox already. */
+bool gw_kernel_send(gw_kernel *kernel, const kp_message *message);
+/* Leads to `settled` once all that was sent on the main shell so far has been answered on shell and
+ * on iopub, if it ever will be. One at a time. */
+void gw_kernel_settle(gw_kernel *kernel);
+bool gw_kernel_is_settling(const gw_kernel *kernel);
+void gw_kernel_interrupt(gw_kernel *kernel);
+/* Leads to `counted`, which says whether anything works in the background. One at a time. */
+void gw_kernel_count(gw_kernel *kernel);
+/* Ends a kernel in which the host has killed a process for want of memory. */
+void gw_kernel_check_memory(gw_kernel *kernel);
+/* Starts a program with the kernel's variables and `env`. NULL if too many run, or without room. */
+sb_channel *gw_kernel_run(gw_kernel *kernel, const char *folder, const char *const *argv,
+                          const json_t *env, bool with_stdin, const sb_channel_handlers *handlers,
+                          void *context);
+
+/* Zero or negative errno. Without a cgroup, nothing happens. */
+int gw_kernel_freeze(gw_kernel *kernel, bool frozen);
+bool gw_kernel_is_frozen(const gw_kernel *kernel);
+
+/* `manifest` is NULL after a failure, which leaves no snapshot. */
+typedef void gw_save_done(void *context, const json_t *manifest, const gw_error *error);
+/* Thaws it, stops its processes and writes a snapshot. `flags` are those of SB_CHECKPOINT. `done` is
+ * called exactly once. The processes then stay stopped until gw_kernel_continue. */
+void gw_kernel_save(gw_kernel *kernel, const char *snapshot, unsigned flags, gw_save_done *done,
+                    void *context);
+void gw_kernel_continue(gw_kernel *kernel);

@@ -1,0 +1,31 @@
+/* The gateway's side of the launcher. Calls wait in order for their turn, so that a burst of
+ * launches does not make each of them slow. */
+#pragma once
+
+#include "gateway/base/error.h"
+#include "gateway/base/loop.h"
+#include "sandbox/host.h"
+#include "sandbox/launcher/answer.h"
+
+typedef struct gw_launcher gw_launcher;
+
+/* `answer` is NULL after a failure. It is released when this returns, but for the descriptors that
+ * were set to -1. The codes of errors are in launcher.c. */
+typedef void gw_answer_done(void *context, sb_answer *answer, const gw_error *error);
+
+/* Takes the socket. */
+gw_launcher *gw_launcher_new(gw_loop *loop, int socket);
+/* No call may be open. */
+void gw_launcher_destroy(gw_launcher **launcher_p);
+bool gw_launcher_is_idle(const gw_launcher *launcher);
+
+/* `done` is called exactly once, and not before this returns. */
+void gw_launcher_call(gw_launcher *launcher, const sb_request *request, gw_answer_done *done,
+                      void *context);
+/* Each id may be NULL, and so may `done`. A removal that keeps failing is logged, and left to the
+ * next start. */
+void gw_launcher_remove(gw_launcher *launcher, const char *sandbox, const char *volume,
+                        const char *snapshot, gw_done *done, void *context);
+
+/* Copies an id, or "" for NULL. */
+void gw_id_copy(char out[SB_ID_SIZE], const char *id);

@@ -1,0 +1,240 @@
+/* The kernel's ZeroMQ sockets, as channels of the link, and the gateway's own requests on them. */
+#include <stdio.h>
+#include <string.h>
+
+#include "gateway/base/clock.h"
+#include "gateway/base/memory.h"
+#include "gateway/base/metrics.h"
+#include "gateway/config/config.h"
+#include "gateway/kernel/parts.h"
+
+/* In the header of our own requests. No frontend sees their replies or statuses. */
+#define OWN_SESSION "cellgate-gateway"
+#define REPLAY_WINDOW 4096
+#define FIRST_PROBE_DELAY_MS 10
+#define LAST_PROBE_DELAY_MS 1000
+
+void gw_kernel_use_key(gw_kernel *kernel, const char *key)
+{
+    kp_signer_destroy(&kernel->old_signer);
+    kernel->old_signer = kernel->signer;
+    kernel->signer = NULL;
+    (void)kp_signer_new("hmac-sha256", kp_span_of(key), REPLAY_WINDOW, &kernel->signer);
+    gw_must(kernel->signer);
+}
+
+bool gw_kernel_send(gw_kernel *kernel, const kp_message *message)
+{
+    sb_channel *channel = kernel->sockets[message->channel].channel;
+    if (!channel)
+        return true; /* It is ending, and that answers all that was sent. */
+    kp_wire wire;
+    kp_wire_encode(kernel->signer, message, &wire);
+    kp_buffer_auto bytes = {.limit = SB_LINK_MAX_QUEUED};
+    kp_buffer_reserve(&bytes, message->size + 256);
+    kp_zmtp_write_message(&bytes, wire.frames, wire.count);
+    return bytes.status == KP_OK && sb_channel_write(channel, bytes.data, bytes.size) == 0;
+}
+
+/* `id` gets the request's. */
+static void send_own(gw_kernel *self, kp_channel channel, const char *type, const json_t *content,
+                     char id[KP_UUID_SIZE])
+{
+    kp_buffer_auto text = {0};
+    if (content)
+        gw_json_write(&text, content);
+    kp_message_auto *message = NULL;
+    kp_draft draft = {channel, type, OWN_SESSION, gw_unix_us(), .content = kp_buffer_span(&text)};
+    if (kp_message_compose(&draft, &message) != KP_OK || !gw_kernel_send(self, message))
+        gw_kernel_die(self, "the kernel does not read its messages");
+    else
+        snprintf(id, KP_UUID_SIZE, "%s", message->self.id);
+}
+
+void gw_kernel_ask(gw_kernel *kernel, kp_channel channel, const char *type, const json_t *content,
+                   gw_kernel_answered *answered)
+{
+    char unheard[KP_UUID_SIZE];
+    if (answered)
+        kernel->answered = answered;
+    send_own(kernel, channel, type, content, answered ? kernel->asked_id : unheard);
+}
+
+static void send_probe(void *context)
+{
+    gw_kernel *self = context;
+    self->probe.replied = self->probe.idle = false;
+    send_own(self, KP_SHELL, "kernel_info_request", NULL, self->probe.id);
+}
+
+/* Each socket keeps its order, so what came before a probe on either is in by its end. */
+void gw_kernel_probe(gw_kernel *kernel, gw_kernel_step *then)
+{
+    kernel->probe.then = then;
+    kernel->probe.delay_ms = FIRST_PROBE_DELAY_MS;
+    send_probe(kernel);
+}
+
+static void follow_probe(gw_kernel *self, const kp_message *message)
+{
+    self->probe.replied |= message->channel == KP_SHELL;
+    self->probe.idle |= kp_message_is_status(message, "idle");
+    if (self->probe.replied && self->probe.idle) {
+        gw_kernel_step *then = self->probe.then;
+        self->probe.then = NULL;
+        gw_timer_stop(&self->probe.again);
+        then(self);
+    } else if (message->channel == KP_SHELL) {
+        /* The status is late, or went out before our subscription came in. */
+        gw_timer_start(&self->probe.again, self->probe.delay_ms);
+        if (self->probe.delay_ms < LAST_PROBE_DELAY_MS)
+            self->probe.delay_ms *= 2;
+    }
+}
+
+static void report_settled(gw_kernel *self)
+{
+    if (self->handlers->settled)
+        self->handlers->settled(self->context);
+}
+
+void gw_kernel_settle(gw_kernel *kernel)
+{
+    gw_kernel_probe(kernel, report_settled);
+}
+
+bool gw_kernel_is_settling(const gw_kernel *kernel)
+{
+    return kernel->probe.then;
+}
+
+static void deliver(gw_kernel *self, kp_message *message)
+{
+    bool published = message->channel == KP_IOPUB;
+    bool own = !strcmp(message->parent.session, OWN_SESSION) &&
+               (!published || kp_message_is(message, "status"));
+    if (!own) {
+        if (self->handlers->message && !(published && kp_message_is(message, "iopub_welcome")))
+            self->handlers->message(self->context, message);
+    } else if (self->probe.then && !strcmp(message->parent.id, self->probe.id)) {
+        follow_probe(self, message);
+    } else if (self->answered && !published && !strcmp(message->parent.id, self->asked_id)) {
+        gw_kernel_answered *answered = self->answered;
+        self->answered = NULL;
+        answered(self, message);
+    }
+}
+
+/* Its signature cannot be checked, so all that is taken from it is whom to tell. */
+static void report_oversize(gw_kernel *self, const kp_zmtp_message *cut)
+{
+    enum { PARENT_AFTER_DELIMITER = 3 };
+    size_t at = 0;
+    while (at < cut->count && !kp_span_is(cut->frames[at], "<IDS|MSG>"))
+        at++;
+    at += PARENT_AFTER_DELIMITER;
+    kp_buffer_auto content = {0};
+    kp_buffer_format(&content,
+                     "{\"name\":\"stderr\",\"text\":\"[cellgate dropped a message of %zu bytes: "
+                     "max_message_mb is %lld]\\n\"}",
+                     cut->oversize, (long long)self->kernels->gateway->config->max_message_mb);
+    kp_draft draft = {KP_IOPUB, "stream", OWN_SESSION, gw_unix_us(),
+                      .parent = at < cut->count ? cut->frames[at] : (kp_span){0},
+                      .content = kp_buffer_span(&content)};
+    kp_message_auto *note = NULL;
+    if (self->handlers->lost && kp_message_compose(&draft, &note) == KP_OK)
+        self->handlers->lost(self->context, note);
+}
+
+static void take(gw_kernel *self, kp_channel channel, const kp_zmtp_message *in)
+{
+    kp_message_auto *message = NULL;
+    kp_status status = KP_TOO_LARGE;
+    if (in->oversize)
+        report_oversize(self, in);
+    else
+        status = kp_wire_decode(self->signer, channel, in->frames, in->count, NULL, &message);
+    if (status == KP_BAD_SIGNATURE && self->old_signer)
+        status = kp_wire_decode(self->old_signer, channel, in->frames, in->count, NULL, &message);
+    if (status == KP_OK)
+        deliver(self, message);
+    else
+        gw_metrics_count(self->kernels->gateway->metrics, GW_COUNT_DROPPED_MESSAGES,
+                         in->oversize ? "kernel_too_large" : "kernel_malformed");
+}
+
+static void note_ready(gw_kernel *self, gw_kernel_socket *socket)
+{
+    socket->ready = true;
+    for (int i = 0; i < GW_KERNEL_SOCKETS; i++)
+        if (!self->sockets[i].ready)
+            return;
+    gw_kernel_connected(self);
+}
+
+static void receive(void *context, const char *data, size_t size, bool is_stderr)
+{
+    (void)is_stderr;
+    gw_kernel_socket *socket = context;
+    gw_kernel *self = socket->kernel;
+    kp_span input = {data, size};
+    kp_status status = KP_OK;
+    for (kp_zmtp_message in; gw_kernel_is_alive(self) && status == KP_OK;)
+        if ((status = kp_zmtp_read(socket->reader, &input, &in)) == KP_OK)
+            take(self, (kp_channel)(socket - self->sockets), &in);
+    if (status != KP_AGAIN) {
+        gw_kernel_die(self, "the kernel broke the ZeroMQ protocol: %s", kp_status_text(status));
+        return;
+    }
+    kp_buffer_auto due = {0};
+    kp_zmtp_write_due(socket->reader, &due);
+    if (due.size && sb_channel_write(socket->channel, due.data, due.size) < 0)
+        gw_kernel_die(self, "the kernel does not read its messages");
+    else if (!socket->ready && kp_zmtp_reader_ready(socket->reader))
+        note_ready(self, socket);
+}
+
+static void closed(void *context, int result, const char *text, size_t size)
+{
+    (void)result, (void)text, (void)size;
+    gw_kernel_socket *socket = context;
+    socket->channel = NULL;
+    /* The init's report of its exit, which says more, should follow. */
+    if (gw_kernel_is_alive(socket->kernel))
+        gw_kernel_expect_exit(socket->kernel);
+}
+
+void gw_kernel_connect(gw_kernel *kernel)
+{
+    static const sb_channel_handlers handlers = {.data = receive, .closed = closed};
+    const gw_gateway *gateway = kernel->kernels->gateway;
+    bool tcp = json_is_true(json_object_get(kernel->imprint, "tcp"));
+    /* Prompts go to the identity that asked on shell. A restored kernel may remember older ones. */
+    char identity[KP_UUID_SIZE];
+    kp_uuid_make(identity);
+    gw_timer_init(&kernel->probe.again, gateway->loop, send_probe, kernel);
+    for (int i = 0; i < GW_KERNEL_SOCKETS; i++) {
+        gw_kernel_socket *socket = &kernel->sockets[i];
+        char address[64];
+        int size = tcp ? snprintf(address, sizeof address, "%d", GW_KERNEL_TCP_PORT + i)
+                       : snprintf(address, sizeof address, GW_KERNEL_IPC "-%d", 1 + i);
+        socket->kernel = kernel;
+        socket->reader = gw_must(kp_zmtp_reader_new((size_t)gateway->config->max_message_mb << 20));
+        socket->channel = sb_channel_open(kernel->link, SB_SERVICE_CONNECT, address,
+                                          (size_t)size + 1, &handlers, socket);
+        kp_buffer_auto opening = {0};
+        kp_zmtp_write_opening(&opening, i == KP_IOPUB ? KP_ZMTP_SUB : KP_ZMTP_DEALER,
+                              kp_span_of(i == KP_IOPUB ? "" : identity));
+        if (!socket->channel || sb_channel_write(socket->channel, opening.data, opening.size) < 0)
+            gw_kernel_die(kernel, "the gateway is out of memory");
+    }
+}
+
+void gw_kernel_disconnect(gw_kernel *kernel)
+{
+    gw_timer_stop(&kernel->probe.again);
+    for (int i = 0; i < GW_KERNEL_SOCKETS; i++)
+        kp_zmtp_reader_destroy(&kernel->sockets[i].reader);
+    kp_signer_destroy(&kernel->signer);
+    kp_signer_destroy(&kernel->old_signer);
+}
