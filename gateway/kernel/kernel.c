@@ -86,8 +86,7 @@ static void tear_down(gw_kernel *self)
     gw_timer_stop(&self->deadline);
     gw_timer_stop(&self->impatience);
     gw_timer_stop(&self->wind_up);
-    gw_work_close(kernels->gateway->loop, self->launched.fds[SB_FD_WORKSPACE]);
-    self->launched.fds[SB_FD_WORKSPACE] = -1;
+    gw_work_close(kernels->gateway->loop, gw_kernel_take_workspace(self));
     sb_answer_release(&self->launched);
     bool with_volume = (self->request.flags & SB_NEW_VOLUME) && !self->kept;
     if (!self->abandoned)
@@ -188,10 +187,14 @@ void gw_kernel_bind(gw_kernel *kernel, const gw_kernel_handlers *handlers, void 
     kernel->context = context;
 }
 
-void gw_kernel_keep(gw_kernel *kernel)
+void gw_kernel_keep_volume(gw_kernel *kernel)
+{
+    kernel->kept = true;
+}
+
+void gw_kernel_mark(gw_kernel *kernel)
 {
     int *mark = &kernel->launched.fds[SB_FD_KEEP];
-    kernel->kept = true;
     /* A size without a block works on a full disk too. */
     if (*mark >= 0 && ftruncate(*mark, 1) == 0) {
         close(*mark);
@@ -235,4 +238,11 @@ const sb_cgroup *gw_kernel_cgroup(const gw_kernel *kernel)
 int gw_kernel_workspace(const gw_kernel *kernel)
 {
     return kernel->launched.fds[SB_FD_WORKSPACE];
+}
+
+int gw_kernel_take_workspace(gw_kernel *kernel)
+{
+    int fd = gw_kernel_workspace(kernel);
+    kernel->launched.fds[SB_FD_WORKSPACE] = -1;
+    return fd;
 }

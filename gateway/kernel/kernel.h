@@ -57,8 +57,10 @@ gw_kernel *gw_kernel_start(gw_kernels *kernels, const gw_kernel_plan *plan,
 void gw_kernel_bind(gw_kernel *kernel, const gw_kernel_handlers *handlers, void *context);
 /* Gives a ready kernel its session's limits and variables. `env` may be NULL. */
 void gw_kernel_tailor(gw_kernel *kernel, const sb_limits *limits, const json_t *env);
-/* The sandbox now outlives the gateway, and its volume outlives the sandbox. */
-void gw_kernel_keep(gw_kernel *kernel);
+/* The sandbox now outlives the gateway. */
+void gw_kernel_mark(gw_kernel *kernel);
+/* Its new volume is no longer removed with it. */
+void gw_kernel_keep_volume(gw_kernel *kernel);
 
 /* Leads to `ended`, unless something else already has. */
 void gw_kernel_fail(gw_kernel *kernel, const gw_error *why);
@@ -76,6 +78,7 @@ json_t *gw_kernel_imprint(const gw_kernel *kernel);
 const sb_cgroup *gw_kernel_cgroup(const gw_kernel *kernel);
 /* Borrowed until the kernel is destroyed. */
 int gw_kernel_workspace(const gw_kernel *kernel);
+int gw_kernel_take_workspace(gw_kernel *kernel);
 
 /* Signs and sends. False if too much is waiting for the sandbox already. */
 bool gw_kernel_send(gw_kernel *kernel, const kp_message *message);

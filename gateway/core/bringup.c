@@ -1,0 +1,262 @@
+/* Gives a session a kernel: the one that it left running, its hibernation, a snapshot's, or a fresh
+ * one from its template. */
+#include <errno.h>
+
+#include "gateway/access/quota.h"
+#include "gateway/core/internal.h"
+#include "sandbox/copy.h"
+#include "sandbox/image/tree.h"
+
+/* A kernel of the pool has a volume of its own. A workspace up to this size moves there. */
+#define MOVABLE_BYTES (8 * GW_MB)
+#define MAX_TRIES 3
+
+static void finish(gw_op *op, const gw_error *error)
+{
+    if (op->kernel && !strcmp(op->source, "attach"))
+        gw_kernel_abandon(&op->kernel);
+    gw_kernel_destroy(&op->kernel, NULL, NULL);
+    if (!error)
+        gw_metrics_observe(op->session->core->gateway->metrics, GW_TIME_START, op->source,
+                           gw_clock_us() - op->queued_us);
+    op->source = NULL;
+    op->brought_up(op, error);
+}
+
+static void kernel_ready(void *context)
+{
+    gw_op *op = context;
+    gw_session *session = op->session;
+    gw_error error;
+    if (!op->tailored) {
+        op->tailored = true;
+        if (op->template && *op->restored)
+            op->template->proven = true;
+        gw_kernel_tailor(op->kernel, &session->facts.limits,
+                         op->snapshot && !session->creating ? NULL : session->facts.env);
+        return;
+    }
+    bool installed = (session->facts.deleted ? gw_session_check(session, &error) : true) &&
+                     gw_session_install(session, &op->kernel, &error);
+    finish(op, installed ? NULL : &error);
+}
+
+static void await_template(gw_op *op);
+
+/* A kernel of the pool may have died while it was frozen, and a template's snapshot may expect a
+ * file that this workspace no longer has. */
+static bool is_worth_another_try(gw_op *op, const gw_error *why)
+{
+    gw_error ignored;
+    if (!op->template || ++op->tries >= MAX_TRIES || !gw_session_check(op->session, &ignored) ||
+        why->status == 400)
+        return false;
+    op->cold = *op->restored && *op->session->body.volume && op->template->has_files;
+    return !strcmp(op->source, "pool") || op->cold ||
+           gw_template_doubt(op->template, op->restored, why);
+}
+
+static void kernel_ended(void *context, const gw_error *why)
+{
+    gw_op *op = context;
+    gw_error error = *why;
+    if (op->copying)
+        return; /* The copy's end finds it so. */
+    if (!is_worth_another_try(op, &error)) {
+        finish(op, &error);
+        return;
+    }
+    gw_kernel_destroy(&op->kernel, NULL, NULL);
+    await_template(op);
+}
+
+static const gw_kernel_handlers handlers = {.ready = kernel_ready, .ended = kernel_ended};
+
+static void start(gw_op *op, gw_kernel_plan *plan, const char *source)
+{
+    gw_session *session = op->session;
+    plan->template_name = session->facts.template_name;
+    plan->limits = session->facts.limits;
+    op->source = source;
+    gw_id_copy(op->restored, plan->snapshot);
+    op->kernel = gw_kernel_start(&session->core->kernels, plan, &handlers, op);
+}
+
+static void launch_fresh(gw_op *op)
+{
+    gw_session *session = op->session;
+    gw_kernel_plan plan = gw_template_plan(op->template, op->cold);
+    json_auto_t *imprint = gw_must(json_deep_copy(plan.imprint));
+    json_object_update(json_object_get(imprint, "env"), session->facts.env);
+    plan.imprint = imprint;
+    plan.volume = *session->body.volume ? session->body.volume : NULL;
+    start(op, &plan, plan.snapshot ? "restore" : "cold");
+}
+
+static void move_workspace(void *context)
+{
+    gw_op *op = context;
+    sb_error ignored;
+    sb_copy copy = {(uid_t)-1, (gid_t)-1, MOVABLE_BYTES, 0};
+    op->copy_result = sb_copy_tree(&copy, op->copy_from, op->copy_to, &ignored);
+    if (op->copy_result == 0 && copy.bytes > 0 && syncfs(op->copy_to) < 0)
+        op->copy_result = -errno;
+}
+
+static void workspace_moved(void *context)
+{
+    gw_op *op = context;
+    gw_error error;
+    op->copying = false;
+    if (!gw_session_check(op->session, &error)) {
+        finish(op, &error);
+    } else if (op->copy_result == 0 && !gw_kernel_is_ending(op->kernel)) {
+        kernel_ready(op);
+    } else {
+        gw_kernel_destroy(&op->kernel, NULL, NULL);
+        op->tries++;
+        await_template(op);
+    }
+}
+
+static bool can_move(gw_op *op)
+{
+    gw_session *session = op->session;
+    return session->workspace >= 0 && !gw_leases_are_held(session) && !op->template->has_files &&
+           session->core->host->mke2fs[0] && gw_session_usage(session).disk_bytes < MOVABLE_BYTES / 2;
+}
+
+static void template_ready(void *context, const gw_error *error)
+{
+    gw_op *op = context;
+    gw_session *session = op->session;
+    bool has_volume = *session->body.volume;
+    op->awaiting = op->tailored = false;
+    if (error) {
+        finish(op, error);
+        return;
+    }
+    if (op->tries == 0 && (!has_volume || can_move(op)))
+        op->kernel = gw_pool_take(op->template, &session->facts.limits, session->facts.env);
+    if (!op->kernel) {
+        launch_fresh(op);
+        return;
+    }
+    op->source = "pool";
+    *op->restored = 0;
+    gw_kernel_bind(op->kernel, &handlers, op);
+    if (!has_volume) {
+        kernel_ready(op);
+        return;
+    }
+    op->copying = true;
+    op->copy_from = session->workspace;
+    op->copy_to = gw_kernel_workspace(op->kernel);
+    gw_work_run(session->core->gateway->loop, move_workspace, workspace_moved, op);
+}
+
+static void await_template(gw_op *op)
+{
+    op->awaiting = true;
+    op->wait = (gw_template_wait){.done = template_ready, .context = op};
+    gw_template_await(op->template, &op->wait);
+}
+
+void gw_bring_up_fresh(gw_op *op, gw_done *then)
+{
+    gw_error error;
+    op->brought_up = then;
+    op->source = "cold";
+    op->template = gw_template_find(op->session->core, op->session->facts.template_name, &error);
+    if (op->template)
+        await_template(op);
+    else
+        finish(op, &error);
+}
+
+void gw_bring_up_copy(gw_op *op, gw_done *then)
+{
+    op->brought_up = then;
+    start(op,
+          &(gw_kernel_plan){.snapshot = op->snapshot->id,
+                            .imprint = json_object_get(op->snapshot->record, "imprint"),
+                            .copy = true},
+          "snapshot");
+}
+
+void gw_bring_up_abort(gw_op *op, const gw_error *why)
+{
+    if (op->awaiting) {
+        op->awaiting = false;
+        gw_template_forget(op->template, &op->wait);
+        finish(op, why);
+    } else if (op->kernel) {
+        gw_kernel_fail(op->kernel, why);
+    }
+}
+
+static void started_again(void *op, const gw_error *error)
+{
+    gw_op *self = op;
+    if (!error) {
+        gw_session_report(self->session, &self->caller, "session.revive", NULL);
+        gw_clients_announce(self->session, "starting", (kp_span){0});
+    }
+    gw_op_finish(op, error);
+}
+
+/* A failure that may pass leaves the session as it was, so that nothing is lost. */
+static void came_back(void *op, const gw_error *error)
+{
+    gw_op *self = op;
+    gw_session *session = self->session;
+    bool was_attached = *self->restored == 0;
+    bool lost = error && (!strcmp(error->code, "snapshot_damaged") ||
+                          !strcmp(error->code, "sandbox_gone") ||
+                          (was_attached && (!strcmp(error->code, "start_failed") ||
+                                            !strcmp(error->code, "kernel_died") ||
+                                            !strcmp(error->code, "memory_too_small"))));
+    gw_error told = {0};
+    if (lost) {
+        gw_session_lose_state(session, error->message);
+        /* What waits gets a fresh kernel, in an operation of its own. */
+        if (session->ops)
+            session->ops->woke = false;
+        error = NULL;
+    } else if (error && error->status >= 500) {
+        gw_fail(&told, error->status, error->code,
+                "The session cannot be woken, but its variables are still kept: %s", error->message);
+        error = &told;
+    } else if (!error && !was_attached) {
+        gw_session_report(session, &self->caller, "session.wake", NULL);
+    }
+    gw_op_finish(op, error);
+}
+
+static void wake(gw_op *op)
+{
+    gw_session *session = op->session;
+    const gw_body *body = &session->body;
+    gw_kernel_plan plan = {.volume = body->volume, .imprint = body->imprint};
+    gw_error error;
+    op->brought_up = came_back;
+    if (session->kernel) {
+        gw_op_finish(op, NULL);
+    } else if (*body->sandbox) {
+        plan.sandbox = body->sandbox;
+        plan.may_be_busy = op->tailored = true;
+        start(op, &plan, "attach");
+    } else if (!gw_quota_admit_wake(session->core->gateway, session->facts.tenant,
+                                    &session->facts.limits, &error)) {
+        gw_op_finish(op, &error);
+    } else if (*body->hibernation) {
+        plan.snapshot = body->hibernation;
+        plan.may_be_busy = body->saved_busy;
+        op->tailored = true;
+        start(op, &plan, "hibernation");
+    } else {
+        gw_bring_up_fresh(op, started_again);
+    }
+}
+
+const gw_op_kind gw_op_wake = {.name = "wake", .run = wake};

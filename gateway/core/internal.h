@@ -1,0 +1,341 @@
+/* What the files of the core share. No door includes this.
+ *
+ * A session is a record, a volume and perhaps a kernel. All that changes its kernel is an
+ * operation, and those run one at a time. gw_session_advance decides what happens next, from a
+ * timer, so that no caller is entered twice. */
+#pragma once
+
+#include <czmq.h>
+
+#include "gateway/access/access.h"
+#include "gateway/base/clock.h"
+#include "gateway/base/fields.h"
+#include "gateway/base/log.h"
+#include "gateway/base/memory.h"
+#include "gateway/base/metrics.h"
+#include "gateway/core/cell.h"
+#include "gateway/core/client.h"
+#include "gateway/core/core.h"
+#include "gateway/core/lease.h"
+#include "gateway/core/side_work.h"
+#include "gateway/core/template.h"
+
+#define GW_MB ((int64_t)1 << 20)
+#define GW_SECOND_US 1000000
+/* Of the records of sessions, snapshots and templates. */
+#define GW_RECORD_FORMAT 1
+
+typedef struct gw_op gw_op;
+typedef struct gw_pending gw_pending;
+
+/* Counted: the stored record, and each operation that uses it, hold it. */
+typedef struct gw_snapshot {
+    struct gw_snapshot *next;
+    gw_core *core;
+    unsigned holds;
+    bool stored;
+    char id[SB_ID_SIZE];
+    /* format, name, session, template, tenant, limits, env, allow, imprint, size_bytes,
+     * created_unix_us and expires_unix_us. */
+    json_t *record;
+} gw_snapshot;
+
+struct gw_core {
+    gw_gateway *gateway;
+    const sb_host *host;
+    gw_kernels kernels;
+    gw_template *templates;
+    gw_session *first, *last;
+    zhashx_t *by_id;
+    size_t session_count; /* That are not deleted. */
+    size_t operations;    /* Of all sessions, deleted ones too. */
+    uint64_t serial;
+    gw_snapshot *snapshots;
+    int64_t saving_bytes; /* What the snapshots that are being written may need. */
+    gw_timer upkeep, progress;
+    int64_t next_sync_us;
+    bool unsynced, stopping;
+    gw_done *done; /* Of the start or the stop. */
+    void *done_context;
+};
+
+/* Where a session's state is. It is stored and changed as a whole. */
+typedef struct {
+    char volume[SB_ID_SIZE];
+    char sandbox[SB_ID_SIZE];     /* Without a kernel, it is running but not attached. */
+    char hibernation[SB_ID_SIZE]; /* The snapshot of its memory. */
+    int64_t hibernation_bytes;
+    bool saved_busy;
+    json_t *imprint;
+} gw_body;
+
+struct gw_session {
+    gw_session_facts facts;
+    gw_core *core;
+    gw_session *next, *previous;
+    uint64_t serial;
+    unsigned holds;
+    bool transient, creating, paused, state_lost;
+    json_t *notes;
+    gw_side_work side_work;
+
+    gw_body body;
+    gw_kernel *kernel; /* A ready one. */
+    unsigned dying;    /* Earlier sandboxes that are still being removed. */
+    int workspace;     /* -1 while the volume is closed. */
+    int64_t past_cpu_us, disk_bytes, frozen_memory_bytes;
+
+    gw_op *running, *ops;
+    gw_timer advance;
+
+    gw_cell *cells, **cells_end; /* Only the first can be running. */
+    size_t cell_count, cell_bytes;
+    gw_pending *pending, **pending_end; /* Oldest first. */
+    size_t pending_count, pending_bytes;
+    bool has_unsent;
+    gw_client *clients;
+    gw_lease *leases;
+    size_t lease_count;
+
+    /* The kernel was found running code whose caller went with an earlier gateway. */
+    bool orphaned;
+    bool frontend_work; /* As stored: a frontend's cell has been running for a while. */
+    bool shutdown_asked;
+    struct {
+        gw_timer timer;
+        bool wanted, insist;
+        int64_t first_us; /* Zero until one is sent. */
+    } interrupt;
+    int64_t last_death_us;
+    unsigned quick_deaths;
+
+    int64_t last_used_us, next_hibernation_us;
+    bool counting, quiet; /* Quiet: nothing works in the background. */
+};
+
+typedef struct {
+    const char *name;
+    void (*run)(gw_op *op);
+    bool needs_kernel; /* The session is woken first. */
+    bool needs_rest;   /* It waits a little for the session's work to end, and else fails. */
+} gw_op_kind;
+
+struct gw_op {
+    const gw_op_kind *kind;
+    gw_op *next;
+    gw_session *session;
+    gw_caller caller;
+    gw_done *done;
+    void *context;
+    int64_t queued_us, rest_us;
+    bool woke;
+    gw_snapshot *snapshot; /* Held. */
+
+    /* For bringup.c. */
+    gw_kernel *kernel;
+    gw_template *template;
+    gw_template_wait wait;
+    gw_done *brought_up;
+    const char *source;
+    char restored[SB_ID_SIZE];
+    int tries;
+    bool awaiting, cold, tailored, copying;
+    int copy_from, copy_to, copy_result;
+    int64_t reserved_bytes;
+};
+
+/* A frontend's message, or a cell's, from when it is taken until it is answered. */
+struct gw_pending {
+    gw_pending *next;
+    kp_message *message;
+    gw_client *client; /* NULL for a cell's, and once its client is gone. */
+    gw_cell *cell;     /* For any execute_request that goes into the history. */
+    bool own;          /* The cell is one of the session's queue. */
+    bool sent, busy, idle, replied, prompting, probed;
+    int64_t sent_us, heard_us;
+    kp_span route;
+};
+
+struct gw_cell {
+    gw_cell *next;
+    gw_session *session;
+    gw_caller caller;
+    char id[KP_UUID_SIZE];
+    gw_cell_status status;
+    gw_cell_status verdict; /* What it was stopped for, or GW_CELL_QUEUED. */
+    kp_buffer code, stdin_lines, directions;
+    size_t stdin_cursor, bytes;
+    kp_collector *collector;
+    const gw_cell_handlers *handlers;
+    void *context;
+    int64_t queued_us, started_us, ended_us;
+    int64_t timeout_ms; /* What was left of it when the timer last started. */
+    gw_timer timer;
+    int64_t timer_started_us;
+    unsigned aborts;
+    bool state_lost, rollback_on_error, rolled_back, guarding, ending;
+    gw_snapshot *guard;
+};
+
+struct gw_client {
+    gw_client *next;
+    gw_session *session;
+    gw_caller caller;
+    const gw_client_handlers *handlers;
+    void *context;
+    gw_grant grant;
+    bool connected;
+};
+
+/* session.c */
+gw_session *gw_session_new(gw_core *core, const char *id);
+/* Takes it off the lists, and gives up their hold. */
+void gw_session_unlist(gw_session *session);
+/* False, with 404 or 503, for a session that is deleted or a gateway that stops. */
+bool gw_session_check(const gw_session *session, gw_error *error);
+/* Marks use by anyone, which wakes; or activity by a user, which also puts off the idle time-out. */
+void gw_session_use(gw_session *session);
+void gw_session_touch(gw_session *session);
+/* An event that is already done: audited, counted and logged. `details` is consumed. */
+void gw_session_report(gw_session *session, const gw_caller *caller, const char *event,
+                       json_t *details);
+int64_t gw_session_memory_bytes(const gw_session *session);
+void gw_session_close_workspace(gw_session *session);
+bool gw_core_can_save(const gw_core *core, gw_error *error);
+void gw_write_date(int64_t unix_us, kp_buffer *out);
+
+/* record.c */
+bool gw_session_store(gw_session *session, gw_error *error);
+/* For changes that hold whether or not they can be stored. */
+void gw_session_store_anyway(gw_session *session);
+bool gw_sessions_load(gw_core *core, gw_error *error);
+bool gw_record_is_readable(const json_t *record, const char *kind, const char *id, gw_error *error);
+/* A new array of the rules that the template still allows. */
+json_t *gw_policy_within(gw_core *core, const char *template_name, const json_t *allow);
+
+/* advance.c */
+void gw_session_wake_up(gw_session *session);
+void gw_session_advance(void *session);
+/* Queues an operation, at the front if it is `urgent`. Set its snapshot before the loop goes on. */
+gw_op *gw_op_add(gw_session *session, const gw_op_kind *kind, const gw_caller *caller, bool urgent,
+                 gw_done *done, void *context);
+/* The same for what a door asks. NULL after calling `done` with a refusal. */
+gw_op *gw_op_ask(gw_session *session, const gw_op_kind *kind, const gw_caller *caller,
+                 gw_done *done, void *context);
+/* A gw_done, whose context is the operation. */
+void gw_op_finish(void *op, const gw_error *error);
+/* Fails the operations that have not begun, and hurries the one that has. */
+void gw_ops_cancel(gw_session *session, const gw_error *why);
+bool gw_session_is_busy(const gw_session *session);
+
+/* bringup.c. Each ends with a kernel in the session, or changes nothing, and then calls `then` with
+ * the operation. */
+extern const gw_op_kind gw_op_wake;
+void gw_bring_up_fresh(gw_op *op, gw_done *then);
+/* From the operation's snapshot, on a new volume. */
+void gw_bring_up_copy(gw_op *op, gw_done *then);
+void gw_bring_up_abort(gw_op *op, const gw_error *why);
+
+/* life.c */
+/* Makes a ready kernel the session's. On failure, nothing has changed. */
+bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *error);
+/* Ends the sandbox, and fails what it was doing. The record is not stored. */
+void gw_session_drop_kernel(gw_session *session, const char *cause);
+/* Records that the variables are gone, and removes where they were. */
+void gw_session_lose_state(gw_session *session, const char *cause);
+/* Removes the sandbox and the hibernation that the body names, and forgets them. */
+void gw_session_clear_body(gw_session *session);
+
+/* operations.c */
+extern const gw_op_kind gw_op_hibernate, gw_op_stop;
+void gw_session_end(gw_session *session, const gw_caller *caller, const char *reason, gw_done *done,
+                    void *context);
+/* Thaws a frozen or paused session. */
+bool gw_session_thaw(gw_session *session, gw_error *error);
+int gw_session_freeze(gw_session *session);
+
+/* create.c */
+typedef struct {
+    const char *tenant, *template_name;
+    sb_limits limits;
+    json_t *env, *allow;
+    kp_span metadata;
+    double idle_timeout_s;
+    int64_t expires_unix_us;
+} gw_session_plan;
+bool gw_sessions_admit(gw_core *core, const gw_session_plan *plan, size_t count, gw_error *error);
+gw_session *gw_session_make(gw_core *core, const gw_session_plan *plan);
+/* Starts a session that was just made. It is deleted if that fails. `snapshot` may be NULL. */
+void gw_session_begin(gw_session *session, const gw_caller *caller, gw_snapshot *snapshot,
+                      gw_done *done, void *context);
+
+/* snapshot.c */
+gw_snapshot *gw_snapshot_find(gw_core *core, const gw_caller *caller, const char *id_or_name,
+                              gw_error *error);
+gw_snapshot *gw_snapshot_hold(gw_snapshot *snapshot);
+void gw_snapshot_release(gw_snapshot **snapshot_p);
+bool gw_snapshots_load(gw_core *core, gw_error *error);
+void gw_snapshots_expire(gw_core *core);
+void gw_snapshots_unload(gw_core *core);
+/* Claims room in the budget for the operation's session, until the operation ends. */
+bool gw_snapshot_reserve(gw_op *op, bool with_workspace, gw_error *error);
+/* Saves memory and workspace as the operation's snapshot, and calls `then` with the operation. */
+void gw_snapshot_save(gw_op *op, bool durable, gw_done *then);
+
+/* branch.c */
+extern const gw_op_kind gw_op_guard, gw_op_rollback;
+
+/* pending.c */
+gw_pending *gw_pending_add(gw_session *session, kp_message *message, gw_client *client,
+                           kp_span route);
+void gw_pending_send(gw_session *session, gw_pending *pending);
+void gw_pending_send_all(gw_session *session);
+/* Ends what was sent, or else what was not, with an error. */
+void gw_pending_fail(gw_session *session, bool sent, const char *cause);
+void gw_pending_forget_client(gw_session *session, const gw_client *client);
+/* The oldest open request on the main shell, which is the one that runs. */
+gw_pending *gw_pending_current(const gw_session *session);
+void gw_pending_check(gw_session *session, int64_t now_us);
+/* Handlers of a session's kernel. */
+void gw_pending_route(void *session, kp_message *message);
+void gw_pending_note_loss(void *session, kp_message *note);
+void gw_pending_settled(void *session);
+void gw_answer_prompt(gw_session *session, kp_span parent, kp_span value);
+
+/* client.c */
+void gw_clients_publish(gw_session *session, kp_message *message);
+void gw_clients_announce(gw_session *session, const char *state, kp_span parent);
+void gw_clients_end(gw_session *session, const gw_error *why);
+/* Tells a request's sender that it failed. `client` may be NULL. */
+void gw_client_refuse(gw_client *client, const kp_message *request, kp_span route,
+                      const char *cause);
+
+/* cell.c */
+gw_cell *gw_cell_new(gw_session *session, const gw_caller *caller, kp_span code, json_t *details,
+                     gw_error *error);
+void gw_cell_begin(gw_cell *cell);
+void gw_cell_take(gw_cell *cell, const kp_message *message);
+/* Its request is over. `cause` is NULL unless the kernel's end was the reason. */
+void gw_cell_conclude(gw_cell *cell, const char *cause);
+/* Starts the first cell, if it is its turn. */
+void gw_cells_dispatch(gw_session *session);
+void gw_cells_fail_queued(gw_session *session, gw_cell_status status, const char *cause);
+void gw_cells_hold_clock(gw_session *session, bool held);
+void gw_cells_check(gw_session *session, int64_t now_us);
+
+/* interrupt.c */
+void gw_interrupt_init(gw_session *session);
+/* One that insists repeats, and then kills the kernel. */
+void gw_interrupt_start(gw_session *session, bool insist);
+void gw_interrupt_stop(gw_session *session);
+
+/* lease.c */
+/* Grants what can be granted. True if a lease waits for a kernel. */
+bool gw_leases_advance(gw_session *session);
+void gw_leases_fail_waiting(gw_session *session, const gw_error *why);
+bool gw_leases_are_held(const gw_session *session);
+bool gw_leases_are_writing(const gw_session *session);
+
+/* upkeep.c */
+void gw_upkeep_start(gw_core *core);
+void gw_upkeep_counted(void *session, bool working);
