@@ -180,6 +180,11 @@ static void serve_work(gw_session *self)
 void gw_session_advance(void *session)
 {
     gw_session *self = gw_session_hold(session);
+    /* Not at once, so that all the cells that one death ends say so. */
+    if (self->loss_told) {
+        self->state_lost = self->loss_told = false;
+        gw_session_store_anyway(self);
+    }
     if (!self->running && !self->dying && !(self->ops && try_first_op(self)))
         serve_work(self);
     gw_session_release(&self);

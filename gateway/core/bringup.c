@@ -20,7 +20,7 @@ static void finish(gw_op *op, const gw_error *error)
         gw_metrics_observe(op->session->core->gateway->metrics, GW_TIME_START, op->source,
                            gw_clock_us() - op->queued_us);
     op->source = NULL;
-    op->brought_up(op, error);
+    op->then(op, error);
 }
 
 static void kernel_ready(void *context)
@@ -165,7 +165,7 @@ static void await_template(gw_op *op)
 void gw_bring_up_fresh(gw_op *op, gw_done *then)
 {
     gw_error error;
-    op->brought_up = then;
+    op->then = then;
     op->source = "cold";
     op->template = gw_template_find(op->session->core, op->session->facts.template_name, &error);
     if (op->template)
@@ -176,7 +176,7 @@ void gw_bring_up_fresh(gw_op *op, gw_done *then)
 
 void gw_bring_up_copy(gw_op *op, gw_done *then)
 {
-    op->brought_up = then;
+    op->then = then;
     start(op,
           &(gw_kernel_plan){.snapshot = op->snapshot->id,
                             .imprint = json_object_get(op->snapshot->record, "imprint"),
@@ -239,7 +239,7 @@ static void wake(gw_op *op)
     const gw_body *body = &session->body;
     gw_kernel_plan plan = {.volume = body->volume, .imprint = body->imprint};
     gw_error error;
-    op->brought_up = came_back;
+    op->then = came_back;
     if (session->kernel) {
         gw_op_finish(op, NULL);
     } else if (*body->sandbox) {

@@ -49,6 +49,7 @@ struct gw_core {
     zhashx_t *by_id;
     size_t session_count; /* That are not deleted. */
     size_t operations;    /* Of all sessions, deleted ones too. */
+    size_t sweeps;        /* Removals that the start waits for. */
     uint64_t serial;
     gw_snapshot *snapshots;
     int64_t saving_bytes; /* What the snapshots that are being written may need. */
@@ -75,7 +76,9 @@ struct gw_session {
     gw_session *next, *previous;
     uint64_t serial;
     unsigned holds;
-    bool transient, creating, paused, state_lost;
+    bool transient, creating, paused;
+    bool state_lost; /* Until a cell has told its caller so. */
+    bool loss_told;
     json_t *notes;
     gw_side_work side_work;
 
@@ -89,6 +92,7 @@ struct gw_session {
     gw_timer advance;
 
     gw_cell *cells, **cells_end; /* Only the first can be running. */
+    gw_cell *guarded;            /* The one that a snapshot is being taken for. */
     size_t cell_count, cell_bytes;
     gw_pending *pending, **pending_end; /* Oldest first. */
     size_t pending_count, pending_bytes;
@@ -109,8 +113,9 @@ struct gw_session {
     int64_t last_death_us;
     unsigned quick_deaths;
 
-    int64_t last_used_us, next_hibernation_us;
-    bool counting, quiet; /* Quiet: nothing works in the background. */
+    int64_t last_used_us, counted_from_us, next_hibernation_us;
+    bool counting, evicting;
+    bool quiet; /* Nothing works in the background. */
 };
 
 typedef struct {
@@ -135,7 +140,7 @@ struct gw_op {
     gw_kernel *kernel;
     gw_template *template;
     gw_template_wait wait;
-    gw_done *brought_up;
+    gw_done *then; /* Also for gw_snapshot_save. */
     const char *source;
     char restored[SB_ID_SIZE];
     int tries;
@@ -151,8 +156,8 @@ struct gw_pending {
     gw_client *client; /* NULL for a cell's, and once its client is gone. */
     gw_cell *cell;     /* For any execute_request that goes into the history. */
     bool own;          /* The cell is one of the session's queue. */
-    bool sent, busy, idle, replied, prompting, probed;
-    int64_t sent_us, heard_us;
+    bool sent, idle, replied, prompting, probed;
+    int64_t sent_us, busy_us, heard_us;
     kp_span route;
 };
 
@@ -173,7 +178,9 @@ struct gw_cell {
     gw_timer timer;
     int64_t timer_started_us;
     unsigned aborts;
-    bool state_lost, rollback_on_error, rolled_back, guarding, ending;
+    bool queued; /* It is one of the session's queue, and not a frontend's. */
+    bool silent, state_lost, doomed;
+    bool rollback_on_error, undoing, rolled_back;
     gw_snapshot *guard;
 };
 
@@ -202,7 +209,6 @@ void gw_session_report(gw_session *session, const gw_caller *caller, const char 
 int64_t gw_session_memory_bytes(const gw_session *session);
 void gw_session_close_workspace(gw_session *session);
 bool gw_core_can_save(const gw_core *core, gw_error *error);
-void gw_write_date(int64_t unix_us, kp_buffer *out);
 
 /* record.c */
 bool gw_session_store(gw_session *session, gw_error *error);
@@ -247,12 +253,15 @@ void gw_session_lose_state(gw_session *session, const char *cause);
 void gw_session_clear_body(gw_session *session);
 
 /* operations.c */
-extern const gw_op_kind gw_op_hibernate, gw_op_stop;
 void gw_session_end(gw_session *session, const gw_caller *caller, const char *reason, gw_done *done,
                     void *context);
-/* Thaws a frozen or paused session. */
+/* For all that means to run something. */
+void gw_session_unpause(gw_session *session, const gw_caller *caller);
 bool gw_session_thaw(gw_session *session, gw_error *error);
 int gw_session_freeze(gw_session *session);
+
+/* hibernate.c. The second takes a busy session too. */
+extern const gw_op_kind gw_op_hibernate, gw_op_stop;
 
 /* create.c */
 typedef struct {
@@ -282,8 +291,11 @@ bool gw_snapshot_reserve(gw_op *op, bool with_workspace, gw_error *error);
 /* Saves memory and workspace as the operation's snapshot, and calls `then` with the operation. */
 void gw_snapshot_save(gw_op *op, bool durable, gw_done *then);
 
+/* Lets a session go on as it did before it was saved. */
+void gw_session_carry_on(gw_session *session);
+
 /* branch.c */
-extern const gw_op_kind gw_op_guard, gw_op_rollback;
+extern const gw_op_kind gw_op_rollback;
 
 /* pending.c */
 gw_pending *gw_pending_add(gw_session *session, kp_message *message, gw_client *client,
@@ -313,8 +325,15 @@ void gw_client_refuse(gw_client *client, const kp_message *request, kp_span rout
 /* cell.c */
 gw_cell *gw_cell_new(gw_session *session, const gw_caller *caller, kp_span code, json_t *details,
                      gw_error *error);
-void gw_cell_begin(gw_cell *cell);
+void gw_cell_clear_output(gw_cell *cell);
 void gw_cell_take(gw_cell *cell, const kp_message *message);
+/* Sets its status. With a `cause`, the kernel had no say, and the status is `forced`. */
+void gw_cell_judge(gw_cell *cell, gw_cell_status forced, const char *cause);
+/* Records it, tells its caller and frees it. */
+void gw_cell_finish(gw_cell *cell);
+
+/* queue.c */
+void gw_cell_begin(gw_cell *cell);
 /* Its request is over. `cause` is NULL unless the kernel's end was the reason. */
 void gw_cell_conclude(gw_cell *cell, const char *cause);
 /* Starts the first cell, if it is its turn. */

@@ -53,6 +53,7 @@ void gw_session_lose_state(gw_session *session, const char *cause)
     free(session->facts.exit_reason);
     session->facts.exit_reason = gw_copy_text(json_string_value(reason));
     session->state_lost = true;
+    session->loss_told = false;
     gw_session_report(session, GW_SELF, "session.died", json_pack("{sO}", "reason", reason));
     gw_session_drop_kernel(session, cause);
     gw_session_clear_body(session);

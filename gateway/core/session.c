@@ -192,11 +192,14 @@ gw_usage gw_session_usage(gw_session *session)
                       .disk_bytes = session->disk_bytes};
 }
 
-void gw_write_date(int64_t unix_us, kp_buffer *out)
+static void write_date(int64_t unix_us, kp_buffer *out)
 {
     char date[KP_DATE_SIZE];
     kp_date_format(unix_us, date);
-    kp_buffer_format(out, unix_us ? "\"%s\"" : "null", date);
+    if (unix_us)
+        kp_json_write_string(out, kp_span_of(date));
+    else
+        kp_buffer_add_text(out, "null");
 }
 
 void gw_session_write(gw_session *session, kp_buffer *out)
@@ -207,13 +210,15 @@ void gw_session_write(gw_session *session, kp_buffer *out)
                      facts->id, facts->template_name, facts->tenant,
                      gw_state_name(gw_session_state(session)));
     kp_buffer_add_text(out, ",\"created_at\":");
-    gw_write_date(facts->created_unix_us, out);
+    write_date(facts->created_unix_us, out);
     kp_buffer_add_text(out, ",\"last_activity\":");
-    gw_write_date(facts->last_activity_unix_us, out);
+    write_date(facts->last_activity_unix_us, out);
     kp_buffer_add_text(out, ",\"expires_at\":");
-    gw_write_date(facts->expires_unix_us, out);
-    kp_buffer_format(out, facts->idle_timeout_s > 0 ? ",\"idle_timeout\":%.15g" : ",\"idle_timeout\":null",
-                     facts->idle_timeout_s);
+    write_date(facts->expires_unix_us, out);
+    if (facts->idle_timeout_s > 0)
+        kp_buffer_format(out, ",\"idle_timeout\":%.15g", facts->idle_timeout_s);
+    else
+        kp_buffer_add_text(out, ",\"idle_timeout\":null");
     json_auto_t *limits = sb_limits_to_json(&facts->limits);
     kp_buffer_add_text(out, ",\"limits\":");
     gw_json_write(out, limits);
