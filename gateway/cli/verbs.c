@@ -2,6 +2,7 @@
 
 /* clang-format off */
 const gw_verb *const gw_verbs[] = {
+    &gw_verb_serve,
     &gw_verb_exec,
     &gw_verb_notebook,
     &gw_verb_new,

@@ -6,6 +6,7 @@
 /* In the order of the help. Ends with NULL. */
 extern const gw_verb *const gw_verbs[];
 
+extern const gw_verb gw_verb_serve;
 extern const gw_verb gw_verb_audit;
 extern const gw_verb gw_verb_exec;
 extern const gw_verb gw_verb_notebook;

@@ -79,7 +79,7 @@ static void start(gw_op *op, gw_kernel_plan *plan, const char *source)
     plan->limits = session->facts.limits;
     op->source = source;
     gw_id_copy(op->restored, plan->snapshot);
-    op->kernel = gw_kernel_start(&session->core->kernels, plan, &handlers, op);
+    op->kernel = gw_kernel_launch(&session->core->kernels, plan, &handlers, op);
 }
 
 static void launch_fresh(gw_op *op)

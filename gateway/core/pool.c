@@ -64,7 +64,7 @@ static void refill(void *context)
         *end = gw_alloc(sizeof **end);
         (*end)->owner = self;
         gw_id_copy((*end)->restored, plan.snapshot);
-        (*end)->kernel = gw_kernel_start(&self->core->kernels, &plan, &handlers, *end);
+        (*end)->kernel = gw_kernel_launch(&self->core->kernels, &plan, &handlers, *end);
     }
 }
 

@@ -152,7 +152,7 @@ static void described(void *context, sb_answer *answer, const gw_error *error)
         return;
     }
     gw_kernel_plan plan = gw_template_plan(self, true);
-    self->booting = gw_kernel_start(&core->kernels, &plan, &handlers, self);
+    self->booting = gw_kernel_launch(&core->kernels, &plan, &handlers, self);
 }
 
 void gw_template_prepare(gw_template *template)

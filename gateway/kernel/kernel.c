@@ -157,7 +157,7 @@ static sb_request request_for(const gw_kernel_plan *plan)
     return request;
 }
 
-gw_kernel *gw_kernel_start(gw_kernels *kernels, const gw_kernel_plan *plan,
+gw_kernel *gw_kernel_launch(gw_kernels *kernels, const gw_kernel_plan *plan,
                            const gw_kernel_handlers *handlers, void *context)
 {
     gw_kernel *self = gw_alloc(sizeof *self);

@@ -51,7 +51,7 @@ typedef struct {
     bool background;  /* It gets spare CPU time only, until it is tailored. */
 } gw_kernel_plan;
 
-gw_kernel *gw_kernel_start(gw_kernels *kernels, const gw_kernel_plan *plan,
+gw_kernel *gw_kernel_launch(gw_kernels *kernels, const gw_kernel_plan *plan,
                            const gw_kernel_handlers *handlers, void *context);
 /* `handlers` must be static. */
 void gw_kernel_bind(gw_kernel *kernel, const gw_kernel_handlers *handlers, void *context);
