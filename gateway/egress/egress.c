@@ -36,7 +36,7 @@ typedef struct connection {
     gw_attempt attempt;
     const gw_proxy_request *request;
     char subject[GW_HOST_SIZE + 8]; /* host:port */
-    gw_relay *relay;
+    gw_egress_relay *relay;
     gw_lookup *lookup;
 } connection;
 
@@ -65,7 +65,7 @@ static void refuse(connection *self, unsigned status, const char *code, const ch
     gw_metrics_count(self->account->egress->gateway->metrics, GW_COUNT_EGRESS, "refused");
     gw_error error;
     gw_fail(&error, status, code, "cellgate refused %s: %s", self->subject, reason);
-    gw_relay_refuse(self->relay, &error);
+    gw_egress_relay_refuse(self->relay, &error);
 }
 
 /* The connection goes to the very addresses that were checked, so a name cannot change between. */
@@ -97,7 +97,7 @@ static void resolved(void *context, const gw_resolution *found)
                                    : "the audit record could not be written");
     } else {
         gw_metrics_count(self->account->egress->gateway->metrics, GW_COUNT_EGRESS, "allowed");
-        gw_relay_connect(self->relay, addresses, count);
+        gw_egress_relay_connect(self->relay, addresses, count);
     }
 }
 
@@ -124,7 +124,7 @@ static void end_connection(void *context)
 {
     connection *self = context;
     gw_lookup_cancel(&self->lookup);
-    gw_relay_destroy(&self->relay);
+    gw_egress_relay_destroy(&self->relay);
     LIST_REMOVE(self, entry);
     if (--self->account->count == 0)
         gw_timer_start(&self->account->expiry, PERIOD_MS);
@@ -192,7 +192,7 @@ static void turn_away(gw_egress *egress, sb_channel *channel)
 
 void gw_egress_serve(gw_egress *egress, gw_session *session, sb_channel *channel)
 {
-    static const gw_relay_handlers handlers = {requested, end_connection};
+    static const gw_egress_relay_handlers handlers = {requested, end_connection};
     const gw_session_facts *facts = gw_session_facts_of(session);
     account *owner = find_room(egress, facts);
     if (!owner) {
@@ -209,7 +209,7 @@ void gw_egress_serve(gw_egress *egress, gw_session *session, sb_channel *channel
     LIST_INSERT_HEAD(&owner->connections, self, entry);
     owner->count++;
     gw_timer_stop(&owner->expiry);
-    self->relay = gw_relay_new(egress->gateway->loop, channel, &handlers, self);
+    self->relay = gw_egress_relay_new(egress->gateway->loop, channel, &handlers, self);
 }
 
 static void set_default(json_t *env, const char *name, const char *other_name, const char *value)

@@ -26,9 +26,9 @@ typedef enum {
     ENDED,
 } relay_state;
 
-struct gw_relay {
+struct gw_egress_relay {
     gw_loop *loop;
-    const gw_relay_handlers *handlers;
+    const gw_egress_relay_handlers *handlers;
     void *context;
     relay_state state;
     sb_channel *channel;
@@ -44,7 +44,7 @@ struct gw_relay {
     bool server_deaf;
 };
 
-static void disconnect(gw_relay *relay)
+static void disconnect(gw_egress_relay *relay)
 {
     gw_watch_stop(&relay->watch);
     if (relay->fd >= 0)
@@ -52,7 +52,7 @@ static void disconnect(gw_relay *relay)
     relay->fd = -1;
 }
 
-static void enter(gw_relay *relay, relay_state state, int64_t deadline_ms)
+static void enter(gw_egress_relay *relay, relay_state state, int64_t deadline_ms)
 {
     relay->state = state;
     gw_timer_start(&relay->timer, deadline_ms);
@@ -68,12 +68,12 @@ static void enter(gw_relay *relay, relay_state state, int64_t deadline_ms)
         sb_channel_end(relay->channel);
 }
 
-static void end(gw_relay *relay)
+static void end(gw_egress_relay *relay)
 {
     enter(relay, ENDED, 0);
 }
 
-static bool tell_sandbox(gw_relay *relay, kp_span bytes)
+static bool tell_sandbox(gw_egress_relay *relay, kp_span bytes)
 {
     if (!bytes.size || sb_channel_write(relay->channel, bytes.data, bytes.size) == 0)
         return true;
@@ -81,7 +81,7 @@ static bool tell_sandbox(gw_relay *relay, kp_span bytes)
     return false;
 }
 
-static void answer_error(gw_relay *relay, const gw_error *why)
+static void answer_error(gw_egress_relay *relay, const gw_error *why)
 {
     kp_buffer_auto answer = {0};
     gw_head_write_refusal(why, &answer);
@@ -89,7 +89,7 @@ static void answer_error(gw_relay *relay, const gw_error *why)
         enter(relay, relay->request.has_body ? LINGERING : CLOSING, LINGER_MS);
 }
 
-static void fail(gw_relay *relay, unsigned status, const char *cause)
+static void fail(gw_egress_relay *relay, unsigned status, const char *cause)
 {
     gw_error error;
     gw_fail(&error, status, "unreachable", "cellgate could not reach %s port %u: %s",
@@ -100,7 +100,7 @@ static void fail(gw_relay *relay, unsigned status, const char *cause)
 static void socket_ready(void *context, uint32_t events);
 
 /* A hang-up is reported even when no event is asked for, so the watch stops instead. */
-static void watch_for(gw_relay *relay, uint32_t events)
+static void watch_for(gw_egress_relay *relay, uint32_t events)
 {
     if (!events)
         gw_watch_stop(&relay->watch);
@@ -111,7 +111,7 @@ static void watch_for(gw_relay *relay, uint32_t events)
 }
 
 /* Sends what the server takes, and has each side wait while the other is behind. */
-static void pump(gw_relay *relay)
+static void pump(gw_egress_relay *relay)
 {
     kp_buffer *outbound = &relay->outbound;
     ssize_t sent =
@@ -133,7 +133,7 @@ static void pump(gw_relay *relay)
     watch_for(relay, (reading ? EPOLLIN : 0U) | (outbound->size ? EPOLLOUT : 0U));
 }
 
-static void pass_response(gw_relay *relay, kp_span bytes)
+static void pass_response(gw_egress_relay *relay, kp_span bytes)
 {
     kp_buffer *held = &relay->response_head;
     kp_buffer_auto passed = {0};
@@ -157,7 +157,7 @@ static void pass_response(gw_relay *relay, kp_span bytes)
         kp_buffer_release(held);
 }
 
-static void read_server(gw_relay *relay)
+static void read_server(gw_egress_relay *relay)
 {
     char chunk[CHUNK_BYTES];
     ssize_t size = recv(relay->fd, chunk, sizeof chunk, 0);
@@ -174,7 +174,7 @@ static void read_server(gw_relay *relay)
 }
 
 /* `cause` is why the address before failed. */
-static void try_next(gw_relay *relay, int cause)
+static void try_next(gw_egress_relay *relay, int cause)
 {
     int64_t left_ms = (relay->connect_by_us - gw_clock_us()) / 1000;
     while (relay->tried < relay->address_count && left_ms > 0) {
@@ -197,7 +197,7 @@ static void try_next(gw_relay *relay, int cause)
     fail(relay, cause == ETIMEDOUT ? 504 : 502, strerror(cause));
 }
 
-static void finish_connecting(gw_relay *relay)
+static void finish_connecting(gw_egress_relay *relay)
 {
     int cause = 0;
     if (getsockopt(relay->fd, SOL_SOCKET, SO_ERROR, &cause, &(socklen_t){sizeof cause}) < 0)
@@ -216,7 +216,7 @@ static void finish_connecting(gw_relay *relay)
 
 static void socket_ready(void *context, uint32_t events)
 {
-    gw_relay *relay = context;
+    gw_egress_relay *relay = context;
     if (relay->state == CONNECTING)
         finish_connecting(relay);
     else if (relay->state == RELAYING && (relay->watch.events & EPOLLIN) && events != EPOLLOUT)
@@ -225,7 +225,7 @@ static void socket_ready(void *context, uint32_t events)
         pump(relay);
 }
 
-static void read_request(gw_relay *relay, size_t searched)
+static void read_request(gw_egress_relay *relay, size_t searched)
 {
     kp_span bytes = kp_buffer_span(&relay->outbound);
     size_t size = gw_head_size(kp_span_slice(bytes, 0, GW_MAX_HEAD_BYTES), searched);
@@ -258,7 +258,7 @@ static void read_request(gw_relay *relay, size_t searched)
 static void channel_data(void *context, const char *data, size_t size, bool is_stderr)
 {
     (void)is_stderr;
-    gw_relay *relay = context;
+    gw_egress_relay *relay = context;
     if (relay->state > RELAYING || relay->server_deaf)
         return;
     size_t before = relay->outbound.size;
@@ -273,7 +273,7 @@ static void channel_data(void *context, const char *data, size_t size, bool is_s
 
 static void channel_drained(void *context)
 {
-    gw_relay *relay = context;
+    gw_egress_relay *relay = context;
     if (relay->state == RELAYING)
         pump(relay);
 }
@@ -281,7 +281,7 @@ static void channel_drained(void *context)
 static void channel_closed(void *context, int result, const char *text, size_t size)
 {
     (void)text, (void)size;
-    gw_relay *relay = context;
+    gw_egress_relay *relay = context;
     relay->channel = NULL;
     if (relay->state != RELAYING || result < 0) {
         end(relay);
@@ -293,7 +293,7 @@ static void channel_closed(void *context, int result, const char *text, size_t s
 
 static void time_is_up(void *context)
 {
-    gw_relay *relay = context;
+    gw_egress_relay *relay = context;
     if (relay->state == DECIDING)
         fail(relay, 504, "the name server did not answer in time");
     else if (relay->state == CONNECTING)
@@ -304,12 +304,12 @@ static void time_is_up(void *context)
         relay->handlers->ended(relay->context);
 }
 
-gw_relay *gw_relay_new(gw_loop *loop, sb_channel *channel, const gw_relay_handlers *handlers,
+gw_egress_relay *gw_egress_relay_new(gw_loop *loop, sb_channel *channel, const gw_egress_relay_handlers *handlers,
                        void *context)
 {
     static const sb_channel_handlers own = {channel_data, channel_drained, channel_closed};
-    gw_relay *relay = gw_alloc(sizeof *relay);
-    *relay = (gw_relay){.loop = loop,
+    gw_egress_relay *relay = gw_alloc(sizeof *relay);
+    *relay = (gw_egress_relay){.loop = loop,
                         .handlers = handlers,
                         .context = context,
                         .channel = channel,
@@ -321,9 +321,9 @@ gw_relay *gw_relay_new(gw_loop *loop, sb_channel *channel, const gw_relay_handle
     return relay;
 }
 
-void gw_relay_destroy(gw_relay **relay_p)
+void gw_egress_relay_destroy(gw_egress_relay **relay_p)
 {
-    gw_relay *relay = *relay_p;
+    gw_egress_relay *relay = *relay_p;
     if (!relay)
         return;
     end(relay);
@@ -333,7 +333,7 @@ void gw_relay_destroy(gw_relay **relay_p)
     *relay_p = NULL;
 }
 
-void gw_relay_connect(gw_relay *relay, const gw_address *addresses, size_t count)
+void gw_egress_relay_connect(gw_egress_relay *relay, const gw_address *addresses, size_t count)
 {
     if (relay->state != DECIDING)
         return;
@@ -342,7 +342,7 @@ void gw_relay_connect(gw_relay *relay, const gw_address *addresses, size_t count
     try_next(relay, ETIMEDOUT);
 }
 
-void gw_relay_refuse(gw_relay *relay, const gw_error *why)
+void gw_egress_relay_refuse(gw_egress_relay *relay, const gw_error *why)
 {
     if (relay->state == DECIDING)
         answer_error(relay, why);

@@ -10,21 +10,21 @@
 #define GW_RELAY_IDLE_MS 900000
 #define GW_RELAY_MAX_ADDRESSES 16
 
-typedef struct gw_relay gw_relay;
+typedef struct gw_egress_relay gw_egress_relay;
 
 typedef struct {
-    /* Answer with gw_relay_connect or gw_relay_refuse, now or later. */
+    /* Answer with gw_egress_relay_connect or gw_egress_relay_refuse, now or later. */
     void (*requested)(void *context, const gw_proxy_request *request);
     /* Called from the loop. Destroy the relay here. */
     void (*ended)(void *context);
-} gw_relay_handlers;
+} gw_egress_relay_handlers;
 
 /* Takes the channel. `handlers` must be static. */
-gw_relay *gw_relay_new(gw_loop *loop, sb_channel *channel, const gw_relay_handlers *handlers,
+gw_egress_relay *gw_egress_relay_new(gw_loop *loop, sb_channel *channel, const gw_egress_relay_handlers *handlers,
                        void *context);
-void gw_relay_destroy(gw_relay **relay_p);
+void gw_egress_relay_destroy(gw_egress_relay **relay_p);
 
 /* These do nothing if the sandbox has given up, or the time is over. */
 /* Tries the addresses in turn. There is at least one. */
-void gw_relay_connect(gw_relay *relay, const gw_address *addresses, size_t count);
-void gw_relay_refuse(gw_relay *relay, const gw_error *why);
+void gw_egress_relay_connect(gw_egress_relay *relay, const gw_address *addresses, size_t count);
+void gw_egress_relay_refuse(gw_egress_relay *relay, const gw_error *why);
