@@ -111,7 +111,8 @@ def _boxes(axes: Any) -> Chart | None:
     for box in boxes:
         middle = (box[:, across].min() + box[:, across].max()) / 2
         low, high = box[:, 1 - across].min(), box[:, 1 - across].max()
-        ends, medians, outliers = [low, high], [], []
+        ends, medians = [low, high], []
+        outliers: list[float] = []
         for line in axes.lines:
             points = line.get_xydata()
             if not len(points) or abs(points[:, across].mean() - middle) > 1e-6:
