@@ -2,6 +2,7 @@
 
 extern const gw_door gw_audit_door;
 extern const gw_door gw_jupyter_door;
+extern const gw_door gw_mcp_door;
 extern const gw_door gw_notebook_door;
 extern const gw_door gw_e2b_door;
 extern const gw_door gw_v1_door;
@@ -14,6 +15,7 @@ const gw_door *const gw_doors[] = {
     &gw_notebook_door,
     &gw_jupyter_door,
     &gw_zeromq_door,
+    &gw_mcp_door,
     &gw_e2b_door,
     &gw_v1_door,
     NULL,
