@@ -85,14 +85,16 @@ static bool is_output(const entry *item)
     return false;
 }
 
-/* Threads of several cells may take turns, so more than the last notice is looked at. */
-static bool follows_its_notice(entry *item)
+/* Threads of several cells may take turns, so more than the nearest notice is looked at. */
+static bool has_notice(entry *item, bool after)
 {
-    entry *before = TAILQ_PREV(item, entries, link);
-    for (int i = 0; i < MAX_NOTICES_SEARCHED && before && before->is_notice; i++) {
-        if (!strcmp(before->message->parent.id, item->message->parent.id))
+    entry *near = item;
+    for (int i = 0; i < MAX_NOTICES_SEARCHED; i++) {
+        near = after ? TAILQ_NEXT(near, link) : TAILQ_PREV(near, entries, link);
+        if (!near || !near->is_notice)
+            return false;
+        if (!strcmp(near->message->parent.id, item->message->parent.id))
             return true;
-        before = TAILQ_PREV(before, entries, link);
     }
     return false;
 }
@@ -108,7 +110,7 @@ static void drop(gw_backlog *backlog, entry *item)
                             .parent = item->message->parts.parent,
                             .content = KP_SPAN(NOTICE)};
     kp_message *notice = NULL;
-    if (follows_its_notice(item) || kp_message_compose(&draft, &notice)) {
+    if (has_notice(item, false) || has_notice(item, true) || kp_message_compose(&draft, &notice)) {
         free_entry(take_waiting(backlog, item));
         return;
     }
