@@ -68,9 +68,12 @@ static void record(const gw_request *request)
         return;
     char status[16];
     snprintf(status, sizeof status, "%u", request->status);
-    /* Never the query, which may hold a token. */
-    gw_log(GW_LOG_DEBUG, "http.request", "method", request->method, "path", request->path, "status",
-           status, "tenant", request->caller.tenant, "peer", request->caller.peer);
+    /* Never the query, which may hold a token, nor a token that was given in place of its id. */
+    const char *path = request->path && strstr(request->path, "/v1/tokens/")
+                           ? "/v1/tokens/{token_id}"
+                           : request->path;
+    gw_log(GW_LOG_DEBUG, "http.request", "method", request->method, "path", path, "status", status,
+           "tenant", request->caller.tenant, "peer", request->caller.peer);
 }
 
 void gw_exchange_release(gw_request *request)
