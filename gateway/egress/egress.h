@@ -9,6 +9,7 @@
 #include "gateway/egress/policy.h"
 #include "sandbox/link.h"
 
+/* An honest sandbox stays below the first by itself, and has further connections wait. */
 #define GW_MAX_EGRESS_PER_SESSION 128
 #define GW_MAX_EGRESS_PER_TENANT 1024
 #define GW_MAX_EGRESS 2048
