@@ -200,7 +200,7 @@ static void start(gw_request *request)
     *self = (process){.next = table->first,
                       .link = &table->first,
                       .number = FIRST_NUMBER + table->count++ % NUMBERS,
-                      .config.limit = 4 * GW_MAX_COMMAND_BYTES};
+                      .config.limit = 8 * GW_MAX_COMMAND_BYTES};
     if (self->next)
         self->next->link = &self->next;
     table->first = self;

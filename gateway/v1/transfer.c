@@ -63,7 +63,8 @@ static void sent(void *context)
     gw_stream_end(stop_sending(context), (kp_span){0});
 }
 
-/* The sandbox wrote the file, so a browser must never show it with this origin's authority. */
+/* The sandbox wrote the file, so a browser must never show it with this origin's authority.
+ * The listener adds nosniff. */
 static void mark_as_attachment(gw_request *request, const char *name)
 {
     kp_buffer_auto text = {0};
@@ -74,7 +75,6 @@ static void mark_as_attachment(gw_request *request, const char *name)
     gw_request_add_header(request, "Content-Disposition",
                           header.status == KP_OK ? header.data : "attachment");
     gw_request_add_header(request, "Content-Security-Policy", "sandbox; default-src 'none'");
-    gw_request_add_header(request, "X-Content-Type-Options", "nosniff");
 }
 
 static gw_range choose_range(gw_request *request, const char *tag, int64_t size)
