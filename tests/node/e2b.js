@@ -91,7 +91,7 @@ async function live(sandbox, metadata) {
   assert.equal((await copy.runCode("len(df)")).text, "4");
   await copy.kill();
   assert.equal(await copy.isRunning(), false);
-  await assert.rejects(copy.commands.run("true"), /not found/);
+  await assert.rejects(copy.commands.run("true"), { name: "SandboxNotRunningError" });
 
   assert.equal(await sandbox.pause(), true);
   assert.equal((await sandbox.getInfo()).state, "paused");
