@@ -1,0 +1,77 @@
+"""Getting a kernel."""
+
+import time
+
+from clients import Http, HttpSession, WebSocketKernel
+from harness import at_once
+from peers import TUNED, BareKernel, Server
+from report import interleave, timed
+
+ONE_SHOT_S = 60
+ONE_SHOT_CLIENTS = 4
+
+
+def create(scene, report):
+    pooled, empty = scene.cellgate(), scene.cellgate("--pool", 0)
+    peer = scene.own(Server("gateway", nagle=False))
+
+    def first_result(kind, server):
+        def action():
+            pooled.wait_for_pool()
+            time.sleep(0.2)
+            start = time.perf_counter()
+            client = kind(server)
+            assert client.run("1+1") == "2"
+            ms = (time.perf_counter() - start) * 1000
+            client.close()
+            return ms
+
+        return action
+
+    actions = {
+        "cellgate, from the pool": first_result(HttpSession, pooled),
+        "cellgate, from the pool, WebSocket": first_result(WebSocketKernel, pooled),
+        "cellgate, pool empty, pandas imported": first_result(HttpSession, empty),
+        "Kernel Gateway without Nagle, no pandas": first_result(WebSocketKernel, peer),
+    }
+    ms = report.all("Create to first result", interleave(actions, 15), "ms")
+    pool, _, restore, theirs = ms.values()
+    report.target("First result from the pool ÷ Kernel Gateway", pool / theirs, most=1 / 40)
+    report.target("First result, pool empty ÷ Kernel Gateway", restore / theirs, most=0.4)
+
+
+def one_shot(scene, report):
+    def rate(server):
+        start = time.perf_counter()
+
+        def work(_):
+            client, count = Http(server), 0
+            while time.perf_counter() - start < ONE_SHOT_S:
+                assert client.call("POST", "/execute", {"code": "1+1"})["output"] == "2"
+                count += 1
+            return count
+
+        return sum(at_once(work, range(ONE_SHOT_CLIENTS))) / (time.perf_counter() - start)
+
+    theirs = report.figure("One-shot: FastAPI", rate(scene.own(Server("fastapi"))), "/s")
+    ours = report.figure("One-shot: cellgate", rate(scene.cellgate()), "/s")
+    report.target("One-shot rate ÷ FastAPI service", ours / theirs, least=3)
+
+
+def fork(scene, report):
+    session = scene.own(HttpSession(scene.cellgate("--pool", 0)))
+    bare = scene.own(BareKernel(True, TUNED, False, "numpy,pandas,matplotlib.pyplot"))
+    bare.wait_until_booted()
+
+    def ours():
+        copies = []
+        ms = timed(lambda: copies.extend(session.call("POST", f"{session.path}/fork")["sessions"]))
+        session.call("DELETE", f"/v1/sessions/{copies[0]['id']}")
+        return ms
+
+    actions = {"cellgate": ours, "runsc checkpoint and restore": lambda: bare.copy() * 1000}
+    forked, copied = report.all("Fork", interleave(actions, 9), "ms").values()
+    report.target("Fork ÷ bare checkpoint and restore", forked / copied, most=1.25)
+
+
+MEASURES = {"create": create, "one-shot": one_shot, "fork": fork}

@@ -1,0 +1,186 @@
+"""What cellgate is compared with. Every kernel is the default image's Python and ipykernel."""
+
+import json
+import os
+import secrets
+import shutil
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import psutil
+from clients import BareClient
+from harness import ROOT, clean_environment, wait_for
+
+DATA = Path(os.environ.get("CELLGATE_DATA_DIR", "/var/lib/cellgate"))
+IMAGE = (DATA / "images/names/python3/rootfs").resolve()
+RUNSC = os.environ.get("CELLGATE_RUNSC", str(DATA / "runsc/runsc"))
+STOCK = ["-m", "ipykernel_launcher"]
+TUNED = ["/.cellgate"]
+
+# Tornado leaves Nagle's algorithm on for WebSockets, which costs a small reply 40 ms.
+WITHOUT_NAGLE = """
+import tornado.iostream
+tornado.iostream.IOStream.set_nodelay = lambda self, value, set=tornado.iostream.IOStream.set_nodelay: set(self, True)
+"""  # noqa: E501
+
+
+def host_python():
+    """The image's interpreter outside any sandbox, on the image's own loader and libraries."""
+    loader = next(IMAGE.glob("usr/lib/*-linux-gnu/ld-linux*.so.*"))
+    return [str(loader), "--library-path", str(loader.parent), str(IMAGE / "usr/bin/python3")]
+
+
+def memory_mb(process, field="pss"):
+    return getattr(psutil.Process(process).memory_full_info(), field) / 2**20
+
+
+class Peer:
+    """A process with a folder of its own."""
+
+    def __init__(self):
+        self.folder = Path(tempfile.mkdtemp(prefix="cellgate-bench-", dir="/var/tmp"))
+        self.process = None
+
+    def spawn(self, command, **env):
+        environment = {"PATH": clean_environment()["PATH"], "HOME": str(self.folder)}
+        with open(self.folder / "log", "w") as log:
+            self.process = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=environment | {"LANG": "C.UTF-8"} | env,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self.pid = self.process.pid
+
+    def close(self):
+        if self.process:
+            family = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
+            for member in family:
+                member.kill() if member.is_running() else None
+            self.process.wait()
+        shutil.rmtree(self.folder)
+
+
+class Server(Peer):
+    """`kind` is "gateway" (Jupyter Kernel Gateway), "server" (Jupyter Server) or "fastapi"."""
+
+    def __init__(self, kind, nagle=True):
+        super().__init__()
+        spec = self.folder / "kernels/python3"
+        spec.mkdir(parents=True)
+        argv = [*host_python(), *STOCK, "-f", "{connection_file}"]
+        (spec / "kernel.json").write_text(
+            json.dumps({"argv": argv, "display_name": "Python", "language": "python"})
+        )
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.url, self.token = f"http://127.0.0.1:{port}", secrets.token_hex(16)
+        self.spawn(self.command(kind, nagle, port), JUPYTER_PATH=str(self.folder))
+
+        def listening():
+            assert self.process.poll() is None, (self.folder / "log").read_text()
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        wait_for(listening, f"the {kind} to listen")
+
+    def command(self, kind, nagle, port):
+        if kind == "fastapi":
+            where = ["--app-dir", str(Path(__file__).parent), "--port", str(port)]
+            return [sys.executable, "-m", "uvicorn", "one_shot_service:app", *where]
+        launch, token = {
+            "gateway": ("from kernel_gateway import launch_instance", "KernelGatewayApp.auth_token"),
+            "server": ("from jupyter_server.serverapp import launch_new_instance as launch_instance",
+                       "IdentityProvider.token"),
+        }[kind]  # fmt: skip
+        flags = [f"--port={port}", "--ip=127.0.0.1", f"--{token}={self.token}"]
+        if kind == "server":
+            flags += ["--allow-root", "--no-browser"]
+        # Its rate limit would drop the output that it is to relay.
+        flags.append("--ZMQChannelsWebsocketConnection.limit_rate=False")
+        code = f"{'' if nagle else WITHOUT_NAGLE}\n{launch}\nlaunch_instance()"
+        return [sys.executable, "-c", code, *flags]
+
+
+class BareKernel(Peer):
+    """A kernel with no server, on Unix sockets: on the host, or in gVisor with runsc alone."""
+
+    def __init__(self, sandboxed, launcher=STOCK, shared=True, preload=""):
+        super().__init__()
+        self.sandboxed, self.shared = sandboxed, shared
+        inside = Path("/workspace") if sandboxed else self.folder
+        ports = ["shell_port", "iopub_port", "stdin_port", "control_port", "hb_port"]
+        connection = {name: number for number, name in enumerate(ports, 1)}
+        # A socket on the host cannot be checkpointed.
+        prefix = (inside if shared else Path("/tmp")) / "kernel"
+        connection |= {"transport": "ipc", "ip": str(prefix), "key": "bench"}
+        (self.folder / "kernel.json").write_text(json.dumps(connection))
+        arguments = [*launcher, "-f", str(inside / "kernel.json")]
+        if sandboxed:
+            self.write_bundle(["python3", *arguments], preload)
+            self.spawn(self.runsc("run", "--bundle", self.folder, "kernel"))
+        else:
+            self.spawn([*host_python(), *arguments])
+        if shared:
+            self.client = BareClient(self.folder / "kernel", "bench")
+            self.run = self.client.run
+
+    def runsc(self, *arguments):
+        flags = ["--network=none", "--ignore-cgroups", "--overlay2=none"]
+        flags += ["--host-uds=create"] if self.shared else []
+        return [RUNSC, f"--root={self.folder}/runsc", *flags, *map(str, arguments)]
+
+    def write_bundle(self, args, preload):
+        def bind(source, destination):
+            return {"source": str(source), "destination": destination, "type": "bind"}
+
+        env = ["PATH=/usr/bin", "HOME=/tmp", "LANG=C.UTF-8", f"CELLGATE_PRELOAD={preload}"]
+        bundle = {
+            "ociVersion": "1.0.2",
+            "root": {"path": str(IMAGE), "readonly": True},
+            "process": {"args": args, "cwd": "/workspace", "env": env, "user": {"uid": 0}},
+            "mounts": [
+                {"source": "tmpfs", "destination": "/tmp", "type": "tmpfs"},
+                bind(self.folder, "/workspace"),
+                bind(ROOT / "sandbox/agent", "/.cellgate"),
+            ],
+        }
+        (self.folder / "config.json").write_text(json.dumps(bundle))
+
+    def wait_until_booted(self):
+        """For a kernel that no client can reach: until it stops using the CPU."""
+
+        def used():
+            family = psutil.Process(self.pid).children(recursive=True)
+            return sum(sum(member.cpu_times()[:2]) for member in family)
+
+        before = -1.0
+        while (now := used()) - before > 0.15:
+            before = now
+            time.sleep(1)
+
+    def copy(self):
+        """Checkpoints and restores with runsc alone. Returns the seconds that this took."""
+        image, quiet = self.folder / "image", {"check": True, "stdin": subprocess.DEVNULL}
+        with open(self.folder / "log", "a") as log:
+            quiet |= {"stdout": log, "stderr": log}
+            start = time.perf_counter()
+            save = ["checkpoint", "--compression=none", "--leave-running", "--image-path", image]
+            subprocess.run(self.runsc(*save, "kernel"), **quiet)
+            restore = ["restore", "--detach", "--bundle", self.folder, "--image-path", image]
+            subprocess.run(self.runsc(*restore, "copy"), **quiet)
+            seconds = time.perf_counter() - start
+            subprocess.run(self.runsc("delete", "--force", "copy"), **quiet)
+        shutil.rmtree(image)
+        return seconds
+
+    def close(self):
+        if self.shared:
+            self.client.close()
+        super().close()
