@@ -111,7 +111,8 @@ bool gw_split_off_launcher(const gw_config *config, gw_split *split, gw_error *e
     *split = (gw_split){.launcher = -1, .listener = -1};
     widen_limits();
     if (!choose_user(config, &split->policy, error) || !start_launcher(config, split, error) ||
-        (split->listener = gw_http_listen(config, error)) < 0 || !become_user(&split->policy, error))
+        (split->listener = gw_http_listen(config, error)) < 0 ||
+        !become_user(&split->policy, error))
         return false;
     /* Changing the user clears this, so it comes last. */
     return !config->ephemeral || (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent) ||

@@ -71,7 +71,8 @@ static void announce(server *self)
     for (size_t i = 0; i < json_array_size(warnings); i++)
         gw_log(GW_LOG_WARNING, "gateway.lack", "message",
                json_string_value(json_array_get(warnings, i)));
-    gw_log(GW_LOG_INFO, "gateway.listening", "url", url, "state_dir", self->split.policy.state.path);
+    gw_log(GW_LOG_INFO, "gateway.listening", "url", url, "state_dir",
+           self->split.policy.state.path);
     printf("cellgate is listening on %s\n", url);
     /* The operator knows a token that they chose, and a service's output is a log. */
     bool shown = !self->gateway.config->token && !getenv("JOURNAL_STREAM");
@@ -80,8 +81,8 @@ static void announce(server *self)
         printf("Token: %s\n", token);
     else if (!self->gateway.config->token)
         printf("The token is in %s/gateway/token\n", self->split.policy.state.path);
-    printf("Try:   curl -H \"Authorization: Bearer %s\" -d '{\"code\": \"6 * 7\"}' %s/execute\n", token,
-           url);
+    printf("Try:   curl -H \"Authorization: Bearer %s\" -d '{\"code\": \"6 * 7\"}' %s/execute\n",
+           token, url);
     fflush(stdout);
 }
 
@@ -152,7 +153,8 @@ static int serve(int argc, char **argv)
     signal(SIGPIPE, SIG_IGN);
     self.gateway = (gw_gateway){.config = config, .started_unix_us = gw_unix_us()};
     if (gw_split_off_launcher(config, &self.split, &self.error) && open_parts(&self)) {
-        self.gateway.core = gw_core_new(&self.gateway, &self.split.policy.host, self.split.launcher);
+        self.gateway.core =
+            gw_core_new(&self.gateway, &self.split.policy.host, self.split.launcher);
         self.split.launcher = -1;
         gw_core_start(self.gateway.core, started, &self);
         gw_loop_run(self.gateway.loop);

@@ -34,8 +34,9 @@ static int write_asset(int root, const sb_embedded_file *file)
     const char *slash = strrchr(file->name, '/'), *name = slash ? slash + 1 : file->name;
     sb_path parent = sb_path_of("./%.*s", (int)(name - file->name), file->name);
     SB_TREE_FD folder = sb_tree_make_folders(root, parent.text);
-    int result = folder < 0 ? folder
-                            : sb_tree_write(folder, name, file->start, (size_t)(file->end - file->start));
+    int result = folder < 0
+                     ? folder
+                     : sb_tree_write(folder, name, file->start, (size_t)(file->end - file->start));
     return result == 0 && fchmodat(folder, name, 0755, 0) < 0 ? -errno : result;
 }
 

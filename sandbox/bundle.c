@@ -48,15 +48,15 @@ static json_t *make_mounts(const sb_bundle_plan *plan)
     if (plan->host_kernel) {
         json_t *terminals = json_pack("[sss]", "nosuid", "newinstance", "ptmxmode=0666");
         json_array_append_new(
-            mounts, fresh_mount("/dev", "tmpfs", json_pack("[sss]", "nosuid", "mode=755", "size=1m")));
+            mounts,
+            fresh_mount("/dev", "tmpfs", json_pack("[sss]", "nosuid", "mode=755", "size=1m")));
         json_array_append_new(mounts, fresh_mount("/dev/pts", "devpts", terminals));
     }
-    json_auto_t *common =
-        json_pack("[ooooo]", memory_mount("/tmp", plan->tmp_mb),
-                  memory_mount("/dev/shm", plan->tmp_mb / 2),
-                  staged_mount(SB_GUEST_ASSETS, SB_STAGE_ASSETS, "ro"),
-                  staged_mount("/data", SB_STAGE_DATA, "ro"),
-                  staged_mount(SB_GUEST_WORKSPACE, SB_STAGE_WORKSPACE, "rw"));
+    json_auto_t *common = json_pack("[ooooo]", memory_mount("/tmp", plan->tmp_mb),
+                                    memory_mount("/dev/shm", plan->tmp_mb / 2),
+                                    staged_mount(SB_GUEST_ASSETS, SB_STAGE_ASSETS, "ro"),
+                                    staged_mount("/data", SB_STAGE_DATA, "ro"),
+                                    staged_mount(SB_GUEST_WORKSPACE, SB_STAGE_WORKSPACE, "rw"));
     if (json_array_extend(mounts, common) == 0)
         return mounts;
     json_decref(mounts);
@@ -69,7 +69,8 @@ static json_t *id_map(unsigned host_id)
                      "containerID", SB_GUEST_ID, "hostID", (json_int_t)host_id, "size", 1);
 }
 
-/* With the user namespace, no process of the runtime that outlives the launch is the host's root. */
+/* With the user namespace, no process of the runtime that outlives the launch is the host's root.
+ */
 static json_t *make_linux(const sb_bundle_plan *plan)
 {
     json_t *namespaces = json_pack("[{ss}{ss}{ss}{ss}{ss}]", "type", "pid", "type", "network",

@@ -81,7 +81,8 @@ static int copy_file(walk *self, int from, int folder, const char *name, const s
 static int copy_link(const walk *self, int from, int to, const char *name)
 {
     char target[PATH_MAX] = "";
-    return readlinkat(from, name, target, sizeof target - 1) < 0 || symlinkat(target, to, name) < 0 ||
+    return readlinkat(from, name, target, sizeof target - 1) < 0 ||
+                   symlinkat(target, to, name) < 0 ||
                    fchownat(to, name, self->copy->user, self->copy->group, AT_SYMLINK_NOFOLLOW) < 0
                ? -errno
                : 0;

@@ -7,9 +7,9 @@
 
 typedef struct {
     const char *name;
-    bool isolates;       /* False: the code runs on the host's own kernel. */
-    bool checkpoints;    /* If its version is new enough. */
-    bool keeps_cgroups;  /* It makes cgroups of its own, which only its `delete` removes. */
+    bool isolates;            /* False: the code runs on the host's own kernel. */
+    bool checkpoints;         /* If its version is new enough. */
+    bool keeps_cgroups;       /* It makes cgroups of its own, which only its `delete` removes. */
     const char *const *flags; /* Before every command. */
 } sb_runtime;
 

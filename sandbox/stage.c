@@ -43,8 +43,8 @@ int sb_stage_show(const char *source, const char *target, bool writable, sb_erro
         statvfs(target, &status) < 0)
         return sb_fail_call(error, -errno, "cannot mount %s", source);
     /* A user namespace may not lift the noexec that it inherited. */
-    unsigned long flags = MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV |
-                          (writable ? 0 : MS_RDONLY) | (status.f_flag & ST_NOEXEC ? MS_NOEXEC : 0);
+    unsigned long flags = MS_REMOUNT | MS_BIND | MS_NOSUID | MS_NODEV | (writable ? 0 : MS_RDONLY) |
+                          (status.f_flag & ST_NOEXEC ? MS_NOEXEC : 0);
     if (mount(NULL, target, NULL, flags, NULL) < 0)
         return sb_fail_call(error, -errno, "cannot restrict the mount of %s", source);
     return 0;

@@ -46,7 +46,8 @@ static int check_format(const char *path, sb_error *error)
     char text[32];
     int result = sb_smallfile_read(".", "FORMAT", text, sizeof text);
     if (result == 0 && strtol(text, NULL, 10) > SB_STATE_FORMAT)
-        return sb_fail(error, -EPROTO, "%s was written by a newer cellgate: upgrade this one", path);
+        return sb_fail(error, -EPROTO, "%s was written by a newer cellgate: upgrade this one",
+                       path);
     if (result == -ENOENT || (result == 0 && !*text)) {
         SB_TREE_FD fd = open("FORMAT", O_WRONLY | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0644);
         result = fd < 0 || dprintf(fd, "%d\n", SB_STATE_FORMAT) < 0 ? -errno : 0;

@@ -37,10 +37,18 @@ int sb_volume_create(const sb_host *host, const sb_volume *volume, sb_error *err
         return sb_fail_call(error, -errno, "cannot make %s", image.text);
     /* A hole reads as zeros, so nothing needs clearing, and the file needs no spare superblocks. */
     const char *argv[] = {
-        host->mke2fs, "-qF", "-text4", "-b4096", "-I256", "-i16384", "-m0", "-Jsize=32",
+        host->mke2fs,
+        "-qF",
+        "-text4",
+        "-b4096",
+        "-I256",
+        "-i16384",
+        "-m0",
+        "-Jsize=32",
         "-Osparse_super2,^resize_inode",
         "-Elazy_itable_init=1,lazy_journal_init=1,nodiscard,num_backup_sb=0,packed_meta_blocks=1",
-        image.text, NULL};
+        image.text,
+        NULL};
     return sb_program_run(&(sb_program){.argv = argv, .limit_s = 300}, error);
 }
 
@@ -49,8 +57,8 @@ static int open_device(int number)
 {
     char text[32], *minor_text;
     (void)unlink(DEVICE); /* It is there only after an earlier try. */
-    int result = sb_smallfile_read(sb_path_of("/sys/block/loop%d", number).text, "dev", text,
-                                   sizeof text);
+    int result =
+        sb_smallfile_read(sb_path_of("/sys/block/loop%d", number).text, "dev", text, sizeof text);
     if (result < 0)
         return result;
     unsigned major_number = (unsigned)strtoul(text, &minor_text, 10);
@@ -118,12 +126,14 @@ static int set_cap(int64_t disk_mb)
     SB_TREE_FD ballast = open(MOUNT_POINT "/ballast", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (ballast < 0 || fstatvfs(ballast, &system) < 0 || fstat(ballast, &status) < 0)
         return -errno;
-    int64_t usable = (int64_t)((system.f_blocks - system.f_bfree + system.f_bavail) * system.f_frsize);
+    int64_t usable =
+        (int64_t)((system.f_blocks - system.f_bfree + system.f_bavail) * system.f_frsize);
     int64_t spare = usable - (disk_mb << 20);
     /* Its size stands for the cap, as the kernel's reserve varies a little. */
     if (llabs(spare - status.st_size) < (1 << 19) || spare <= 0)
         return 0;
-    int failed = spare < status.st_size ? ftruncate(ballast, spare) : fallocate(ballast, 0, 0, spare);
+    int failed =
+        spare < status.st_size ? ftruncate(ballast, spare) : fallocate(ballast, 0, 0, spare);
     return failed ? -errno : 0;
 }
 

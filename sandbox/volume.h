@@ -1,5 +1,5 @@
-/* A volume holds one workspace. Where root can mount one, it is an ext4 image in a sparse file, whose
- * size is the hard cap. Otherwise it is a plain folder.
+/* A volume holds one workspace. Where root can mount one, it is an ext4 image in a sparse file,
+ * whose size is the hard cap. Otherwise it is a plain folder.
  *
  *   volumes/ID/disk.img    with the folder /workspace and the file /ballast in it
  *   volumes/ID/workspace/  instead, for a plain one
@@ -23,5 +23,6 @@ typedef struct {
 
 /* Makes a volume that can hold `disk_mb`, and any less. */
 int sb_volume_create(const sb_host *host, const sb_volume *volume, sb_error *error);
-/* Shows the workspace at SB_STAGE_WORKSPACE, caps it at `disk_mb`, and returns a descriptor of it. */
+/* Shows the workspace at SB_STAGE_WORKSPACE, caps it at `disk_mb`, and returns a descriptor of it.
+ */
 int sb_volume_open(const sb_volume *volume, sb_error *error);

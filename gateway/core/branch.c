@@ -34,10 +34,9 @@ static void fork_step_done(void *context, const gw_error *error)
 static gw_session_plan plan_like(const gw_session *source)
 {
     const gw_session_facts *facts = &source->facts;
-    return (gw_session_plan){facts->tenant,         facts->template_name,
-                             facts->limits,         facts->env,
-                             facts->allow,          kp_span_of(facts->metadata),
-                             facts->idle_timeout_s, facts->expires_unix_us};
+    return (gw_session_plan){
+        facts->tenant, facts->template_name,        facts->limits,         facts->env,
+        facts->allow,  kp_span_of(facts->metadata), facts->idle_timeout_s, facts->expires_unix_us};
 }
 
 static void make_copies(void *context, const gw_error *error)
@@ -95,8 +94,9 @@ static void rolled_back(void *context, const gw_error *error)
         session->state_lost = false;
         gw_session_store_anyway(session);
         gw_history_copy(session->core->gateway->history, op->snapshot->id, session->facts.id);
-        gw_session_report(session, &op->caller, "session.rollback",
-                          json_pack("{ss?}", "snapshot", op->snapshot->stored ? op->snapshot->id : NULL));
+        gw_session_report(
+            session, &op->caller, "session.rollback",
+            json_pack("{ss?}", "snapshot", op->snapshot->stored ? op->snapshot->id : NULL));
     }
     gw_op_finish(op, error);
 }

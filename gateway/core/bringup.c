@@ -123,7 +123,8 @@ static bool can_move(gw_op *op)
 {
     gw_session *session = op->session;
     return session->workspace >= 0 && !gw_leases_are_held(session) && !op->template->has_files &&
-           session->core->host->mke2fs[0] && gw_session_usage(session).disk_bytes < MOVABLE_BYTES / 2;
+           session->core->host->mke2fs[0] &&
+           gw_session_usage(session).disk_bytes < MOVABLE_BYTES / 2;
 }
 
 static void template_ready(void *context, const gw_error *error)
@@ -211,11 +212,11 @@ static void came_back(void *op, const gw_error *error)
     gw_op *self = op;
     gw_session *session = self->session;
     bool was_attached = *self->restored == 0;
-    bool lost = error && (!strcmp(error->code, "snapshot_damaged") ||
-                          !strcmp(error->code, "sandbox_gone") ||
-                          (was_attached && (!strcmp(error->code, "start_failed") ||
-                                            !strcmp(error->code, "kernel_died") ||
-                                            !strcmp(error->code, "memory_too_small"))));
+    bool lost = error &&
+                (!strcmp(error->code, "snapshot_damaged") || !strcmp(error->code, "sandbox_gone") ||
+                 (was_attached &&
+                  (!strcmp(error->code, "start_failed") || !strcmp(error->code, "kernel_died") ||
+                   !strcmp(error->code, "memory_too_small"))));
     gw_error told = {0};
     if (lost) {
         gw_session_lose_state(session, error->message);
@@ -225,7 +226,8 @@ static void came_back(void *op, const gw_error *error)
         error = NULL;
     } else if (error && error->status >= 500) {
         gw_fail(&told, error->status, error->code,
-                "The session cannot be woken, but its variables are still kept: %s", error->message);
+                "The session cannot be woken, but its variables are still kept: %s",
+                error->message);
         error = &told;
     } else if (!error && !was_attached) {
         gw_session_report(session, &self->caller, "session.wake", NULL);

@@ -54,7 +54,8 @@ void gw_cell_judge(gw_cell *cell, gw_cell_status forced, const char *cause)
     } else if (cause) {
         cell->status = cell->verdict ? cell->verdict : forced;
         kp_collector_set_error(cell->collector,
-                               cell->status == GW_CELL_DIED ? "KernelDied" : "KeyboardInterrupt", cause);
+                               cell->status == GW_CELL_DIED ? "KernelDied" : "KeyboardInterrupt",
+                               cause);
     } else if (failed && cell->verdict) {
         cell->status = cell->verdict;
         if (!progress.failed)
@@ -70,7 +71,8 @@ void gw_cell_judge(gw_cell *cell, gw_cell_status forced, const char *cause)
 
 static int64_t duration_us(const gw_cell *self)
 {
-    return self->started_us ? (self->ended_us ? self->ended_us : gw_clock_us()) - self->started_us : 0;
+    return self->started_us ? (self->ended_us ? self->ended_us : gw_clock_us()) - self->started_us
+                            : 0;
 }
 
 static void record(const gw_cell *self)

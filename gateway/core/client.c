@@ -32,8 +32,8 @@ gw_client *gw_client_attach(gw_session *session, const gw_caller *caller,
     if (!gw_session_check(session, error))
         return NULL;
     gw_client *self = gw_alloc(sizeof *self);
-    *self = (gw_client){session->clients, gw_session_hold(session), *caller, handlers, context,
-                        .connected = false};
+    *self = (gw_client){session->clients, gw_session_hold(session), *caller, handlers,
+                        context,          .connected = false};
     session->clients = self;
     gw_grant_start(&self->grant, session->core->gateway->access, caller, revoked, self);
     gw_client_set_connected(self, true);
@@ -81,7 +81,8 @@ void gw_clients_publish(gw_session *session, kp_message *message)
 {
     size_t cursor = 0;
     bool split = false;
-    while (session->clients && message->size > STREAM_PIECE_BYTES && kp_message_is(message, "stream")) {
+    while (session->clients && message->size > STREAM_PIECE_BYTES &&
+           kp_message_is(message, "stream")) {
         kp_message_auto *piece = NULL;
         if (kp_message_split(message, STREAM_PIECE_BYTES, &cursor, &piece) != KP_OK || !piece)
             break;
@@ -96,8 +97,8 @@ void gw_clients_announce(gw_session *session, const char *state, kp_span parent)
 {
     char content[64];
     snprintf(content, sizeof content, "{\"execution_state\":\"%s\"}", state);
-    kp_draft draft = {KP_IOPUB, "status", session->facts.id, gw_unix_us(),
-                      .parent = parent, .content = kp_span_of(content)};
+    kp_draft draft = {KP_IOPUB,     "status",         session->facts.id,
+                      gw_unix_us(), .parent = parent, .content = kp_span_of(content)};
     kp_message_auto *status = NULL;
     if (session->clients && kp_message_compose(&draft, &status) == KP_OK)
         publish(session, status);
@@ -118,8 +119,12 @@ void gw_client_refuse(gw_client *client, const kp_message *request, kp_span rout
     kp_buffer_add_text(&content, ",\"traceback\":[");
     kp_json_write_string(&content, kp_span_of(cause));
     kp_buffer_add_text(&content, "]}");
-    kp_draft draft = {request->channel, type, client->session->facts.id, gw_unix_us(),
-                      .parent = request->parts.header, .content = kp_buffer_span(&content)};
+    kp_draft draft = {request->channel,
+                      type,
+                      client->session->facts.id,
+                      gw_unix_us(),
+                      .parent = request->parts.header,
+                      .content = kp_buffer_span(&content)};
     kp_message_auto *reply = NULL;
     if (kp_message_compose(&draft, &reply) == KP_OK)
         client->handlers->message(client->context, reply, route);
@@ -149,8 +154,8 @@ static gw_cell *audit_execution(gw_client *self, const kp_message *message, gw_e
     if (kp_json_next(expressions, &(size_t){0}, NULL, &(kp_span){0}))
         json_object_set_new(details, "user_expressions", gw_json_text(expressions));
     bool is_text = kp_json_read_string(&code, value);
-    gw_cell *cell = gw_cell_new(self->session, &self->caller, is_text ? kp_buffer_span(&code) : value,
-                                details, error);
+    gw_cell *cell = gw_cell_new(self->session, &self->caller,
+                                is_text ? kp_buffer_span(&code) : value, details, error);
     if (cell)
         cell->silent = kp_json_is_true(kp_json_get(content, "silent"));
     return cell;

@@ -34,7 +34,7 @@ gw_core *gw_core_new(gw_gateway *gateway, const sb_host *host, int launcher)
     gw_core *self = gw_alloc(sizeof *self);
     *self = (gw_core){.gateway = gateway,
                       .host = host,
-                      .kernels = {gateway, gw_launcher_new(gateway->loop, launcher), 0},
+                      .kernels = {gateway, host, gw_launcher_new(gateway->loop, launcher), 0},
                       .templates = gw_alloc(config->template_count * sizeof *self->templates),
                       .by_id = gw_must(zhashx_new())};
     gw_timer_init(&self->progress, gateway->loop, check_progress, self);
@@ -115,8 +115,7 @@ static void claim_snapshots(gw_core *self, json_t *snapshots)
     json_auto_t *templates = gw_records_load(self->gateway->records, "template", &ignored);
     const char *name;
     json_t *record;
-    json_object_foreach(templates, name, record)
-    {
+    json_object_foreach (templates, name, record) {
         if (!gw_template_find(self, name, &ignored) ||
             json_object_del(snapshots, gw_json_get_text(record, "snapshot")) < 0)
             (void)gw_records_delete(self->gateway->records, "template", name, &ignored);

@@ -17,8 +17,10 @@ bool gw_sessions_admit(gw_core *core, const gw_session_plan *plan, size_t count,
 {
     int64_t most = core->gateway->config->max_sessions;
     if (core->stopping)
-        return gw_fail(error, 503, "stopping", "The gateway is stopping. Try again when it is back.");
-    if (!gw_quota_admit_sessions(core->gateway, plan->tenant, &plan->limits, (unsigned)count, error))
+        return gw_fail(error, 503, "stopping",
+                       "The gateway is stopping. Try again when it is back.");
+    if (!gw_quota_admit_sessions(core->gateway, plan->tenant, &plan->limits, (unsigned)count,
+                                 error))
         return false;
     if ((int64_t)(core->session_count + count) <= most)
         return true;
@@ -137,7 +139,8 @@ static bool read_network(gw_core *core, kp_span object, gw_session_plan *plan, g
     json_array_clear(plan->allow);
     for (size_t cursor = 0; kp_json_next(allow, &cursor, NULL, &item);) {
         char rule[MAX_RULE_BYTES];
-        if (json_array_size(plan->allow) == MAX_RULES || !kp_json_read_name(item, rule, sizeof rule))
+        if (json_array_size(plan->allow) == MAX_RULES ||
+            !kp_json_read_name(item, rule, sizeof rule))
             return gw_fail(error, 400, "invalid_request",
                            "\"network.allow\" takes up to %d strings, such as \"example.org:443\".",
                            MAX_RULES);
@@ -184,11 +187,13 @@ static bool read_source(gw_core *core, const gw_caller *caller, const request_fi
     plan->template_name = gw_json_get_text(record, "template");
     (void)sb_limits_from_json(json_object_get(record, "limits"), &plan->limits); /* Checked. */
     json_object_update(plan->env, json_object_get(record, "env"));
-    json_auto_t *allow = gw_policy_within(core, plan->template_name, json_object_get(record, "allow"));
+    json_auto_t *allow =
+        gw_policy_within(core, plan->template_name, json_object_get(record, "allow"));
     json_array_extend(plan->allow, allow);
     return !in->template.size || !strcmp(name, plan->template_name) ||
            gw_fail(error, 400, "invalid_request",
-                   "The snapshot is of the template %s. Leave \"template\" out.", plan->template_name);
+                   "The snapshot is of the template %s. Leave \"template\" out.",
+                   plan->template_name);
 }
 
 static bool fits_snapshot(const gw_snapshot *snapshot, const request_fields *in,

@@ -79,9 +79,11 @@ static void hibernate(gw_op *op)
     if (*session->body.hibernation || (!session->kernel && session->core->stopping)) {
         gw_op_finish(op, NULL);
     } else if (!session->kernel) {
-        gw_fail(&error, 409, "session_dead", "The session has no kernel. Its next cell starts one.");
+        gw_fail(&error, 409, "session_dead",
+                "The session has no kernel. Its next cell starts one.");
         gw_op_finish(op, &error);
-    } else if (!gw_core_can_save(session->core, &error) || !gw_snapshot_reserve(op, false, &error)) {
+    } else if (!gw_core_can_save(session->core, &error) ||
+               !gw_snapshot_reserve(op, false, &error)) {
         give_up(op, &error);
     } else {
         kp_uuid_make(op->restored);

@@ -24,8 +24,9 @@ static json_t *list_warnings(const sb_host *host)
         json_array_append_new(
             warnings, json_sprintf("The disk limit is not enforced: %s.", host->no_volumes.text));
     if (!host->checkpoints)
-        json_array_append_new(warnings, json_sprintf("Sessions cannot hibernate, fork or be saved: %s.",
-                                                     host->no_checkpoints.text));
+        json_array_append_new(warnings,
+                              json_sprintf("Sessions cannot hibernate, fork or be saved: %s.",
+                                           host->no_checkpoints.text));
     return warnings;
 }
 
@@ -39,18 +40,20 @@ json_t *gw_info_describe(gw_gateway *gateway)
     json_t *abilities =
         json_pack("{sb sb sb sb sb sb}", "isolation", host->runtime->isolates, "pause", cgroups,
                   "hibernate", saves, "fork", saves, "snapshot", saves, "rollback", saves);
-    return gw_must(json_pack(
-        "{ss ss ss sb so so so so sI sI}", "version", CELLGATE_VERSION, "runtime",
-        host->runtime->name, "runtime_version", host->version, "rootless", !host->root, "limits",
-        limits, "abilities", abilities, "warnings", list_warnings(host), "default_limits",
-        sb_limits_to_json(&gateway->config->templates[0].limits), "sessions",
-        (json_int_t)core->session_count, "max_sessions", (json_int_t)gateway->config->max_sessions));
+    return gw_must(json_pack("{ss ss ss sb so so so so sI sI}", "version", CELLGATE_VERSION,
+                             "runtime", host->runtime->name, "runtime_version", host->version,
+                             "rootless", !host->root, "limits", limits, "abilities", abilities,
+                             "warnings", list_warnings(host), "default_limits",
+                             sb_limits_to_json(&gateway->config->templates[0].limits), "sessions",
+                             (json_int_t)core->session_count, "max_sessions",
+                             (json_int_t)gateway->config->max_sessions));
 }
 
 static int open_logo(const gw_template *template, const char *file)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", gw_json_get_text(template->kernelspec, "resource_dir"), file);
+    snprintf(path, sizeof path, "%s/%s", gw_json_get_text(template->kernelspec, "resource_dir"),
+             file);
     return template->root < 0 ? -ENOENT : sb_tree_open_file(template->root, path);
 }
 

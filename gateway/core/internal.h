@@ -200,7 +200,8 @@ gw_session *gw_session_new(gw_core *core, const char *id);
 void gw_session_unlist(gw_session *session);
 /* False, with 404 or 503, for a session that is deleted or a gateway that stops. */
 bool gw_session_check(const gw_session *session, gw_error *error);
-/* Marks use by anyone, which wakes; or activity by a user, which also puts off the idle time-out. */
+/* Marks use by anyone, which wakes; or activity by a user, which also puts off the idle time-out.
+ */
 void gw_session_use(gw_session *session);
 void gw_session_touch(gw_session *session);
 /* An event that is already done: audited, counted and logged. `details` is consumed. */

@@ -1,6 +1,6 @@
-/* Interrupts. A kernel ignores the signal until just after it has said `busy`, and some code ignores
- * it for good. A frontend's cell gets one signal, as from a local server. Any other gets more, and
- * then its kernel is killed. */
+/* Interrupts. A kernel ignores the signal until just after it has said `busy`, and some code
+ * ignores it for good. A frontend's cell gets one signal, as from a local server. Any other gets
+ * more, and then its kernel is killed. */
 #include "gateway/core/internal.h"
 
 #define AFTER_BUSY_MS 20
@@ -33,7 +33,8 @@ static void fire(void *context)
         gw_kernel_interrupt(self->kernel);
     int64_t delay_ms = first ? FIRST_REPEAT_MS : REPEAT_MS;
     if (self->interrupt.insist)
-        gw_timer_start(&self->interrupt.timer, grace_s > 0 && left_ms < delay_ms ? left_ms : delay_ms);
+        gw_timer_start(&self->interrupt.timer,
+                       grace_s > 0 && left_ms < delay_ms ? left_ms : delay_ms);
     else
         gw_interrupt_stop(self);
 }

@@ -74,7 +74,8 @@ static gw_lease *first_waiting(const gw_session *session, bool (*is_meant)(const
 void gw_leases_fail_waiting(gw_session *session, const gw_error *why)
 {
     gw_lease *self;
-    for (size_t left = session->lease_count; left > 0 && (self = first_waiting(session, NULL)); left--)
+    for (size_t left = session->lease_count; left > 0 && (self = first_waiting(session, NULL));
+         left--)
         refuse(self, why);
 }
 

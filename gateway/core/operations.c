@@ -20,11 +20,11 @@ void gw_session_end(gw_session *session, const gw_caller *caller, const char *re
 {
     gw_gateway *gateway = session->core->gateway;
     gw_error error;
-    if (session->facts.deleted ? !gw_session_check(session, &error)
-                               : !session->transient && *session->body.volume &&
-                                     !gw_records_delete(gateway->records, "session",
-                                                        session->facts.id, &error) &&
-                                     error.status != 507) {
+    if (session->facts.deleted
+            ? !gw_session_check(session, &error)
+            : !session->transient && *session->body.volume &&
+                  !gw_records_delete(gateway->records, "session", session->facts.id, &error) &&
+                  error.status != 507) {
         if (done)
             done(context, &error);
         return;
@@ -113,8 +113,9 @@ int gw_session_freeze(gw_session *session)
 bool gw_session_thaw(gw_session *session, gw_error *error)
 {
     int result = gw_kernel_freeze(session->kernel, false);
-    return result == 0 || gw_fail(error, 503, "sandbox_failed",
-                                  "The sandbox cannot be thawed: %s. Try again.", strerror(-result));
+    return result == 0 ||
+           gw_fail(error, 503, "sandbox_failed", "The sandbox cannot be thawed: %s. Try again.",
+                   strerror(-result));
 }
 
 void gw_session_unpause(gw_session *session, const gw_caller *caller)
@@ -143,9 +144,11 @@ static void pause_session(gw_op *op)
         gw_fail(&error, 501, "not_supported", "Pausing needs cgroups: %s. Hibernate it instead.",
                 host->no_cgroups.text);
     else if (gw_session_state(session) == GW_DEAD)
-        gw_fail(&error, 409, "session_dead", "The session has no kernel. Its next cell starts one.");
+        gw_fail(&error, 409, "session_dead",
+                "The session has no kernel. Its next cell starts one.");
     else if (session->kernel && (result = gw_session_freeze(session)) < 0)
-        gw_fail(&error, 503, "sandbox_failed", "The sandbox cannot be frozen: %s.", strerror(-result));
+        gw_fail(&error, 503, "sandbox_failed", "The sandbox cannot be frozen: %s.",
+                strerror(-result));
     if (!error.status && session->kernel && !session->paused) {
         session->paused = true;
         gw_cells_hold_clock(session, true);

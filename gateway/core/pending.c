@@ -106,7 +106,8 @@ void gw_pending_fail(gw_session *session, bool sent, const char *cause)
     if (!sent)
         session->has_unsent = false;
     gw_pending *self;
-    for (size_t left = session->pending_count; left > 0 && (self = first_with(session, sent)); left--)
+    for (size_t left = session->pending_count; left > 0 && (self = first_with(session, sent));
+         left--)
         close_pending(session, self, cause);
     gw_session_release(&session);
 }
@@ -126,8 +127,8 @@ void gw_answer_prompt(gw_session *session, kp_span parent, kp_span value)
     kp_buffer_add(&content, value.size ? value : KP_SPAN("\"\\u0004\""));
     kp_buffer_add_text(&content, "}");
     kp_message_auto *reply = NULL;
-    kp_draft draft = {KP_STDIN, "input_reply", session->facts.id, gw_unix_us(),
-                      .parent = parent, .content = kp_buffer_span(&content)};
+    kp_draft draft = {KP_STDIN,     "input_reply",    session->facts.id,
+                      gw_unix_us(), .parent = parent, .content = kp_buffer_span(&content)};
     /* A kernel that takes no answer is left to the time-out, or to an interrupt. */
     if (session->kernel && kp_message_compose(&draft, &reply) == KP_OK)
         (void)gw_kernel_send(session->kernel, reply);
@@ -167,8 +168,8 @@ static void take_prompt(gw_session *session, gw_pending *self, kp_message *promp
         return;
     }
     if (self && self->own && !self->cell->verdict)
-        (void)kp_json_next(kp_buffer_span(&self->cell->stdin_lines), &self->cell->stdin_cursor, NULL,
-                           &line); /* With none left, the input ends. */
+        (void)kp_json_next(kp_buffer_span(&self->cell->stdin_lines), &self->cell->stdin_cursor,
+                           NULL, &line); /* With none left, the input ends. */
     gw_answer_prompt(session, prompt->parts.header, line);
 }
 

@@ -60,7 +60,7 @@ static void refill(void *context)
         if (*end)
             continue;
         gw_kernel_plan plan = gw_template_plan(self, false);
-        plan.background = true;
+        plan.background = plan.rehearse = true;
         *end = gw_alloc(sizeof **end);
         (*end)->owner = self;
         gw_id_copy((*end)->restored, plan.snapshot);

@@ -59,7 +59,8 @@ static json_t *make_argv(const json_t *spec, bool *agent)
             word = SB_GUEST_ASSETS "/cellgate_agent";
             i++;
         }
-        json_array_append_new(argv, fill_in(word ? word : "", gw_json_get_text(spec, "resource_dir")));
+        json_array_append_new(argv,
+                              fill_in(word ? word : "", gw_json_get_text(spec, "resource_dir")));
     }
     return argv;
 }
@@ -87,10 +88,11 @@ bool gw_template_read_image(gw_template *template, const json_t *manifest, gw_er
     const char *name = choose_kernel(config, kernels);
     json_t *spec = json_object_get(kernels, name);
     if (!json_array_size(json_object_get(spec, "argv")))
-        return gw_fail(error, 503, "start_failed",
-                       "The image %s has no kernel \"%s\". Install one in it, such as ipykernel, or "
-                       "set the template's `kernel` to one that `cellgate image list` shows.",
-                       config->image, name);
+        return gw_fail(
+            error, 503, "start_failed",
+            "The image %s has no kernel \"%s\". Install one in it, such as ipykernel, or "
+            "set the template's `kernel` to one that `cellgate image list` shows.",
+            config->image, name);
     bool agent;
     snprintf(template->kernel_name, sizeof template->kernel_name, "%s", name);
     json_decref(template->kernelspec);
@@ -99,9 +101,10 @@ bool gw_template_read_image(gw_template *template, const json_t *manifest, gw_er
     template->argv = make_argv(spec, &agent);
     const json_t *hints = json_object_get(json_object_get(spec, "metadata"), "cellgate");
     json_decref(template->imprint);
-    template->imprint = gw_must(json_pack(
-        "{sb sb sb so}", "agent", agent, "tcp", !strcmp(gw_json_get_text(hints, "transport"), "tcp"),
-        "interrupt_message", !agent && !strcmp(gw_json_get_text(spec, "interrupt_mode"), "message"),
-        "env", make_env(config, manifest, spec, agent)));
+    template->imprint =
+        gw_must(json_pack("{sb sb sb so}", "agent", agent, "tcp",
+                          !strcmp(gw_json_get_text(hints, "transport"), "tcp"), "interrupt_message",
+                          !agent && !strcmp(gw_json_get_text(spec, "interrupt_mode"), "message"),
+                          "env", make_env(config, manifest, spec, agent)));
     return true;
 }

@@ -151,8 +151,12 @@ static kp_status compose(const gw_cell *self, kp_message **out)
     kp_buffer_auto metadata = {0};
     if (self->directions.size)
         kp_buffer_format(&metadata, "{\"cellgate\":%s}", self->directions.data);
-    kp_draft draft = {KP_SHELL, "execute_request", self->session->facts.id, gw_unix_us(),
-                      .metadata = kp_buffer_span(&metadata), .content = kp_buffer_span(&content)};
+    kp_draft draft = {KP_SHELL,
+                      "execute_request",
+                      self->session->facts.id,
+                      gw_unix_us(),
+                      .metadata = kp_buffer_span(&metadata),
+                      .content = kp_buffer_span(&content)};
     return content.status != KP_OK ? content.status : kp_message_compose(&draft, out);
 }
 
@@ -233,8 +237,8 @@ void gw_cell_conclude(gw_cell *cell, const char *cause)
     gw_session *session = cell->session;
     gw_error ignored;
     gw_timer_stop(&cell->timer);
-    if (cell->queued && !cause && !cell->verdict && kp_collector_progress(cell->collector).aborted &&
-        ++cell->aborts < MAX_ABORTS) {
+    if (cell->queued && !cause && !cell->verdict &&
+        kp_collector_progress(cell->collector).aborted && ++cell->aborts < MAX_ABORTS) {
         cell->status = GW_CELL_QUEUED;
         gw_cell_clear_output(cell);
         gw_timer_start(&cell->timer, RESEND_DELAY_MS);

@@ -7,20 +7,21 @@ static json_t *make_record(const gw_session *self)
 {
     const gw_session_facts *facts = &self->facts;
     const gw_body *body = &self->body;
-    json_t *record = gw_must(json_pack(
-        "{si ss ss so sO sO ss ss? sI sI sI sf}", "format", GW_RECORD_FORMAT, "tenant",
-        facts->tenant, "template", facts->template_name, "limits", sb_limits_to_json(&facts->limits),
-        "env", facts->env, "allow", facts->allow, "metadata", facts->metadata, "exit_reason",
-        facts->exit_reason, "created_unix_us", (json_int_t)facts->created_unix_us,
-        "last_activity_unix_us", (json_int_t)facts->last_activity_unix_us, "expires_unix_us",
-        (json_int_t)facts->expires_unix_us, "idle_timeout_s", facts->idle_timeout_s));
-    json_auto_t *rest = gw_must(json_pack(
-        "{ss ss ss sI sb sO? sb sb sb sI sI sO}", "volume", body->volume, "sandbox", body->sandbox,
-        "hibernation", body->hibernation, "hibernation_bytes", (json_int_t)body->hibernation_bytes,
-        "saved_busy", body->saved_busy, "imprint", body->imprint, "paused", self->paused,
-        "state_lost", self->state_lost, "frontend_work", self->frontend_work, "cpu_us",
-        (json_int_t)self->past_cpu_us, "disk_bytes", (json_int_t)self->disk_bytes, "notes",
-        self->notes));
+    json_t *record = gw_must(
+        json_pack("{si ss ss so sO sO ss ss? sI sI sI sf}", "format", GW_RECORD_FORMAT, "tenant",
+                  facts->tenant, "template", facts->template_name, "limits",
+                  sb_limits_to_json(&facts->limits), "env", facts->env, "allow", facts->allow,
+                  "metadata", facts->metadata, "exit_reason", facts->exit_reason, "created_unix_us",
+                  (json_int_t)facts->created_unix_us, "last_activity_unix_us",
+                  (json_int_t)facts->last_activity_unix_us, "expires_unix_us",
+                  (json_int_t)facts->expires_unix_us, "idle_timeout_s", facts->idle_timeout_s));
+    json_auto_t *rest = gw_must(
+        json_pack("{ss ss ss sI sb sO? sb sb sb sI sI sO}", "volume", body->volume, "sandbox",
+                  body->sandbox, "hibernation", body->hibernation, "hibernation_bytes",
+                  (json_int_t)body->hibernation_bytes, "saved_busy", body->saved_busy, "imprint",
+                  body->imprint, "paused", self->paused, "state_lost", self->state_lost,
+                  "frontend_work", self->frontend_work, "cpu_us", (json_int_t)self->past_cpu_us,
+                  "disk_bytes", (json_int_t)self->disk_bytes, "notes", self->notes));
     json_object_update(record, rest);
     return record;
 }
@@ -121,8 +122,7 @@ bool gw_sessions_load(gw_core *core, gw_error *error)
     json_auto_t *records = gw_records_load(core->gateway->records, "session", error);
     const char *id;
     json_t *record;
-    json_object_foreach(records, id, record)
-    {
+    json_object_foreach (records, id, record) {
         if (!gw_record_is_readable(record, "session", id, error))
             return false;
         load(gw_session_new(core, id), record);

@@ -172,7 +172,8 @@ static void measure_disk(gw_session *self)
     struct statvfs status;
     if (self->workspace < 0 || !self->core->host->mke2fs[0] || fstatvfs(self->workspace, &status))
         return;
-    int64_t used = self->facts.limits.disk_mb * GW_MB - (int64_t)(status.f_bavail * status.f_frsize);
+    int64_t used =
+        self->facts.limits.disk_mb * GW_MB - (int64_t)(status.f_bavail * status.f_frsize);
     self->disk_bytes = used < 0 ? 0 : used;
 }
 
@@ -250,7 +251,8 @@ void gw_session_report(gw_session *session, const gw_caller *caller, const char 
 {
     gw_log(GW_LOG_INFO, event, "session", session->facts.id, "tenant", session->facts.tenant,
            "reason", json_string_value(json_object_get(details, "reason")));
-    const char *label = strncmp(event, "session.", strlen("session.")) ? event : strchr(event, '.') + 1;
+    const char *label =
+        strncmp(event, "session.", strlen("session.")) ? event : strchr(event, '.') + 1;
     gw_metrics_count(session->core->gateway->metrics, GW_COUNT_SESSION_EVENTS, label);
     (void)gw_session_audit(session, caller, event, (kp_span){0}, details, NULL); /* It logs. */
 }

@@ -64,8 +64,7 @@ bool gw_snapshots_load(gw_core *core, gw_error *error)
     json_auto_t *records = gw_records_load(core->gateway->records, "snapshot", error);
     const char *id;
     json_t *record;
-    json_object_foreach(records, id, record)
-    {
+    json_object_foreach (records, id, record) {
         if (!gw_record_is_readable(record, "snapshot", id, error))
             return false;
         make(core, id, json_incref(record))->stored = true;
@@ -202,7 +201,8 @@ bool gw_snapshot_reserve(gw_op *op, bool with_workspace, gw_error *error)
         return gw_fail(error, 507, "snapshot_budget",
                        "Snapshots and hibernated sessions hold %lld MB, this needs about %lld, and "
                        "snapshot_budget_mb is %lld. Delete some, or raise the budget.",
-                       (long long)(used / GW_MB), (long long)(needed / GW_MB), (long long)budget_mb);
+                       (long long)(used / GW_MB), (long long)(needed / GW_MB),
+                       (long long)budget_mb);
     op->reserved_bytes = needed;
     core->saving_bytes += needed;
     return true;
@@ -224,7 +224,8 @@ static void saved(void *context, const json_t *manifest, const gw_error *error)
     gw_op *op = context;
     gw_session_carry_on(op->session);
     if (!error)
-        json_object_set(op->snapshot->record, "size_bytes", json_object_get(manifest, "size_bytes"));
+        json_object_set(op->snapshot->record, "size_bytes",
+                        json_object_get(manifest, "size_bytes"));
     op->then(op, error);
 }
 
@@ -235,13 +236,12 @@ void gw_snapshot_save(gw_op *op, bool durable, gw_done *then)
     char id[KP_UUID_SIZE];
     kp_uuid_make(id);
     op->then = then;
-    op->snapshot =
-        make(session->core, id,
-             json_pack("{si sn ss ss ss so sO sO sO sI}", "format", GW_RECORD_FORMAT, "name",
-                       "session", facts->id, "template", facts->template_name, "tenant",
-                       facts->tenant, "limits", sb_limits_to_json(&facts->limits), "env", facts->env,
-                       "allow", facts->allow, "imprint", session->body.imprint, "created_unix_us",
-                       (json_int_t)gw_unix_us()));
+    op->snapshot = make(
+        session->core, id,
+        json_pack("{si sn ss ss ss so sO sO sO sI}", "format", GW_RECORD_FORMAT, "name", "session",
+                  facts->id, "template", facts->template_name, "tenant", facts->tenant, "limits",
+                  sb_limits_to_json(&facts->limits), "env", facts->env, "allow", facts->allow,
+                  "imprint", session->body.imprint, "created_unix_us", (json_int_t)gw_unix_us()));
     gw_history_copy(session->core->gateway->history, facts->id, id);
     gw_kernel_save(session->kernel, id, SB_WITH_WORKSPACE | (durable ? SB_DURABLE : 0U), saved, op);
 }
@@ -321,7 +321,8 @@ static bool read_order(kp_span request, order *wanted, gw_error *error)
         !gw_field_text(name, "name", wanted->name, sizeof wanted->name, error) ||
         !gw_field_number(ttl, "ttl", 0, GW_MAX_SECONDS, &wanted->ttl_s, error))
         return false;
-    return !name.size || (*wanted->name && !strchr(wanted->name, '/') && !sb_id_is_valid(wanted->name)) ||
+    return !name.size ||
+           (*wanted->name && !strchr(wanted->name, '/') && !sb_id_is_valid(wanted->name)) ||
            gw_fail(error, 400, "invalid_request",
                    "\"name\" must not be empty, hold a slash, or look like an id.");
 }

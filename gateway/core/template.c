@@ -131,7 +131,8 @@ static void described(void *context, sb_answer *answer, const gw_error *error)
     gw_error failure = {0};
     if (core->stopping)
         return;
-    if (error || !gw_template_read_image(self, json_object_get(answer->body, "manifest"), &failure)) {
+    if (error ||
+        !gw_template_read_image(self, json_object_get(answer->body, "manifest"), &failure)) {
         conclude(self, error ? error : &failure);
         return;
     }
@@ -152,6 +153,7 @@ static void described(void *context, sb_answer *answer, const gw_error *error)
         return;
     }
     gw_kernel_plan plan = gw_template_plan(self, true);
+    plan.rehearse = true;
     self->booting = gw_kernel_launch(&core->kernels, &plan, &handlers, self);
 }
 

@@ -56,7 +56,8 @@ gw_template *gw_template_find(gw_core *core, const char *name, gw_error *error);
 
 /* Reads the image, and takes up the stored snapshot if it still fits. Else it boots. */
 void gw_template_prepare(gw_template *template);
-/* Calls `done` when it is ready or has failed, perhaps at once. One that failed earlier tries again. */
+/* Calls `done` when it is ready or has failed, perhaps at once. One that failed earlier tries
+ * again. */
 void gw_template_await(gw_template *template, gw_template_wait *wait);
 void gw_template_forget(gw_template *template, gw_template_wait *wait);
 /* For a new kernel of a ready template, on a new volume. The plan borrows from the template. */

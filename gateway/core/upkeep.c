@@ -51,7 +51,8 @@ static void hibernated(void *context, const gw_error *error)
     if (!error || self->facts.deleted || self->core->stopping)
         return;
     self->next_hibernation_us = gw_clock_us() + HIBERNATION_RETRY_US;
-    gw_log(GW_LOG_WARNING, "session.not_hibernated", "session", self->facts.id, "code", error->code);
+    gw_log(GW_LOG_WARNING, "session.not_hibernated", "session", self->facts.id, "code",
+           error->code);
 }
 
 static bool may_hibernate(const gw_session *self, int64_t now_us)
@@ -130,9 +131,10 @@ static int64_t shortfall(const gw_core *core)
 {
     const gw_config *config = core->gateway->config;
     char text[512];
-    const char *line = config->min_free_memory_mb && !sb_smallfile_read("/proc", "meminfo", text, sizeof text)
-                           ? strstr(text, "MemAvailable:")
-                           : NULL;
+    const char *line =
+        config->min_free_memory_mb && !sb_smallfile_read("/proc", "meminfo", text, sizeof text)
+            ? strstr(text, "MemAvailable:")
+            : NULL;
     int64_t free_bytes = line ? strtoll(strchr(line, ':') + 1, NULL, 10) * 1024 : 0;
     int64_t lacking = line ? config->min_free_memory_mb * GW_MB - free_bytes : 0;
     if (!config->memory_budget_mb)

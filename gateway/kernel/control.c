@@ -83,8 +83,8 @@ static void quiesced(gw_kernel *self, int result, kp_span name)
 void gw_kernel_save(gw_kernel *kernel, const char *snapshot, unsigned flags, gw_save_done *done,
                     void *context)
 {
-    kernel->save.request = (sb_request){
-        .operation = SB_CHECKPOINT, .flags = flags, .limits = kernel->request.limits};
+    kernel->save.request =
+        (sb_request){.operation = SB_CHECKPOINT, .flags = flags, .limits = kernel->request.limits};
     gw_id_copy(kernel->save.request.sandbox, kernel->request.sandbox);
     gw_id_copy(kernel->save.request.snapshot, snapshot);
     kernel->save.done = done;

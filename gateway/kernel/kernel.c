@@ -10,6 +10,9 @@
 
 /* The kernel's exit handlers get two seconds of this. */
 #define EXIT_GRACE_MS 5000
+/* On a machine with no time to spare, a kernel in the background gets its fair share after this. */
+#define PROMOTION_MS 1500
+#define REHEARSALS 2
 
 bool gw_kernel_is_alive(const gw_kernel *kernel)
 {
@@ -85,6 +88,7 @@ static void tear_down(gw_kernel *self)
     gw_timer_stop(&self->flush);
     gw_timer_stop(&self->deadline);
     gw_timer_stop(&self->impatience);
+    gw_timer_stop(&self->promotion);
     gw_timer_stop(&self->wind_up);
     gw_work_close(kernels->gateway->loop, gw_kernel_take_workspace(self));
     sb_answer_release(&self->launched);
@@ -139,6 +143,16 @@ void gw_kernel_abandon(gw_kernel **kernel_p)
     gw_kernel_destroy(kernel_p, NULL, NULL);
 }
 
+/* Again and again, since the launcher may not have made the cgroup yet. */
+static void promote(void *context)
+{
+    gw_kernel *self = context;
+    sb_cgroup cgroup = sb_cgroup_below(&self->kernels->host->cgroups, self->request.sandbox);
+    (void)sb_cgroup_set_background(&cgroup, false);
+    if (!self->link)
+        gw_timer_start(&self->promotion, PROMOTION_MS);
+}
+
 static sb_request request_for(const gw_kernel_plan *plan)
 {
     sb_request request = {
@@ -158,7 +172,7 @@ static sb_request request_for(const gw_kernel_plan *plan)
 }
 
 gw_kernel *gw_kernel_launch(gw_kernels *kernels, const gw_kernel_plan *plan,
-                           const gw_kernel_handlers *handlers, void *context)
+                            const gw_kernel_handlers *handlers, void *context)
 {
     gw_kernel *self = gw_alloc(sizeof *self);
     bool cold = !plan->sandbox && !plan->snapshot;
@@ -172,10 +186,14 @@ gw_kernel *gw_kernel_launch(gw_kernels *kernels, const gw_kernel_plan *plan,
                         .copy = plan->copy,
                         .fresh = plan->fresh,
                         .may_be_busy = plan->may_be_busy,
+                        .rehearsals = plan->rehearse ? REHEARSALS : 0,
                         .launched = SB_ANSWER_EMPTY,
                         .holds = 1};
     gw_timer_init(&self->deadline, kernels->gateway->loop, miss_deadline, self);
     gw_timer_init(&self->wind_up, kernels->gateway->loop, wind_up, self);
+    gw_timer_init(&self->promotion, kernels->gateway->loop, promote, self);
+    if (plan->background)
+        gw_timer_start(&self->promotion, PROMOTION_MS);
     kernels->count++;
     gw_launcher_call(kernels->launcher, &self->request, gw_kernel_launched, self);
     return self;

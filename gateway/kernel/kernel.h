@@ -17,6 +17,7 @@ typedef struct gw_kernel gw_kernel;
 /* What all the kernels of a gateway share. */
 typedef struct {
     gw_gateway *gateway;
+    const sb_host *host;
     gw_launcher *launcher;
     size_t count;
 } gw_kernels;
@@ -48,11 +49,12 @@ typedef struct {
     bool copy;  /* Other kernels come from the same snapshot, so this one needs its own key. */
     bool fresh; /* A copy that should look like a new kernel. */
     bool may_be_busy; /* It is then reported ready even if it has yet to settle. */
-    bool background;  /* It gets spare CPU time only, until it is tailored. */
+    bool background;  /* It gets spare CPU time only, unless there is none for long. */
+    bool rehearse;    /* It runs a cell and forgets it, so that its user's first one is quick. */
 } gw_kernel_plan;
 
 gw_kernel *gw_kernel_launch(gw_kernels *kernels, const gw_kernel_plan *plan,
-                           const gw_kernel_handlers *handlers, void *context);
+                            const gw_kernel_handlers *handlers, void *context);
 /* `handlers` must be static. */
 void gw_kernel_bind(gw_kernel *kernel, const gw_kernel_handlers *handlers, void *context);
 /* Gives a ready kernel its session's limits and variables. `env` may be NULL. */
@@ -102,8 +104,8 @@ bool gw_kernel_is_frozen(const gw_kernel *kernel);
 
 /* `manifest` is NULL after a failure, which leaves no snapshot. */
 typedef void gw_save_done(void *context, const json_t *manifest, const gw_error *error);
-/* Thaws it, stops its processes and writes a snapshot. `flags` are those of SB_CHECKPOINT. `done` is
- * called exactly once. The processes then stay stopped until gw_kernel_continue. */
+/* Thaws it, stops its processes and writes a snapshot. `flags` are those of SB_CHECKPOINT. `done`
+ * is called exactly once. The processes then stay stopped until gw_kernel_continue. */
 void gw_kernel_save(gw_kernel *kernel, const char *snapshot, unsigned flags, gw_save_done *done,
                     void *context);
 void gw_kernel_continue(gw_kernel *kernel);

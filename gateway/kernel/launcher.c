@@ -52,10 +52,14 @@ static const struct {
     unsigned status;
     const char *code;
 } failures[] = {
-    {ENOSPC, 507, "disk_full"},        {EDQUOT, 507, "disk_full"},
-    {EBADMSG, 410, "snapshot_damaged"}, {ESRCH, 410, "sandbox_gone"},
-    {ENOTSUP, 501, "not_supported"},   {EBUSY, 400, "memory_too_small"},
-    {ENAMETOOLONG, 409, "cannot_snapshot"}, {EFBIG, 409, "cannot_snapshot"},
+    {ENOSPC, 507, "disk_full"},
+    {EDQUOT, 507, "disk_full"},
+    {EBADMSG, 410, "snapshot_damaged"},
+    {ESRCH, 410, "sandbox_gone"},
+    {ENOTSUP, 501, "not_supported"},
+    {EBUSY, 400, "memory_too_small"},
+    {ENAMETOOLONG, 409, "cannot_snapshot"},
+    {EFBIG, 409, "cannot_snapshot"},
     {0, 503, "sandbox_failed"},
 };
 

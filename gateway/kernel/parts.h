@@ -30,6 +30,7 @@ struct gw_kernel {
     sb_request request;
     json_t *imprint, *argv, *seed;
     bool copy, fresh, may_be_busy;
+    unsigned rehearsals; /* Left to do. */
 
     sb_answer launched; /* Its descriptors. */
     sb_cgroup cgroup;
@@ -63,7 +64,7 @@ struct gw_kernel {
 
     /* Launcher calls and work that point here. The teardown waits for them. */
     unsigned holds;
-    gw_timer deadline, wind_up;
+    gw_timer deadline, wind_up, promotion;
     const char *deadline_cause;
     bool exiting;
     gw_error *why; /* Set once it has failed. */
@@ -72,7 +73,8 @@ struct gw_kernel {
 };
 
 /* kernel.c */
-__attribute__((format(printf, 2, 3))) void gw_kernel_die(gw_kernel *kernel, const char *format, ...);
+__attribute__((format(printf, 2, 3))) void gw_kernel_die(gw_kernel *kernel, const char *format,
+                                                         ...);
 void gw_kernel_set_deadline(gw_kernel *kernel, int64_t delay_ms, const char *cause);
 /* False if the kernel has failed or is destroyed. */
 bool gw_kernel_is_alive(const gw_kernel *kernel);

@@ -138,7 +138,10 @@ static void report_oversize(gw_kernel *self, const kp_zmtp_message *cut)
                      "{\"name\":\"stderr\",\"text\":\"[cellgate dropped a message of %zu bytes: "
                      "max_message_mb is %lld]\\n\"}",
                      cut->oversize, (long long)self->kernels->gateway->config->max_message_mb);
-    kp_draft draft = {KP_IOPUB, "stream", OWN_SESSION, gw_unix_us(),
+    kp_draft draft = {KP_IOPUB,
+                      "stream",
+                      OWN_SESSION,
+                      gw_unix_us(),
                       .parent = at < cut->count ? cut->frames[at] : (kp_span){0},
                       .content = kp_buffer_span(&content)};
     kp_message_auto *note = NULL;

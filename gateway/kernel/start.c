@@ -40,6 +40,7 @@ static void expect_answer(gw_kernel *self)
 static void report_ready(gw_kernel *self)
 {
     self->started = true;
+    gw_timer_stop(&self->promotion);
     gw_timer_stop(&self->impatience);
     gw_kernel_set_deadline(self, 0, NULL);
     self->handlers->ready(self->context);
@@ -59,18 +60,49 @@ static bool succeeded(gw_kernel *self, const kp_message *reply, const char *what
     return false;
 }
 
+static void adopt(gw_kernel *self, const json_t *env, bool fresh, gw_kernel_answered *then)
+{
+    json_auto_t *content = json_pack("{sO so sf sb}", "key", json_object_get(self->imprint, "key"),
+                                     "env", env ? json_copy((json_t *)env) : json_object(), "cpus",
+                                     self->request.limits.cpus, "fresh", fresh);
+    gw_kernel_ask(self, KP_CONTROL, "cellgate_adopt_request", content, then);
+}
+
+static void run_code(gw_kernel *self, const char *code, bool silent, gw_kernel_answered *then)
+{
+    json_auto_t *content =
+        json_pack("{ss sb sb s{} sb}", "code", code, "silent", silent, "store_history", !silent,
+                  "user_expressions", "allow_stdin", false);
+    gw_kernel_ask(self, KP_SHELL, "execute_request", content, then);
+}
+
+static void forgotten(gw_kernel *self, const kp_message *reply)
+{
+    if (succeeded(self, reply, "preparing the kernel"))
+        gw_kernel_probe(self, report_ready);
+}
+
+/* A restored kernel pays for the first touch of each page, and a new one for its first imports. */
+static void rehearse(gw_kernel *self, const kp_message *reply)
+{
+    (void)reply;
+    if (self->rehearsals-- > 0)
+        run_code(self, "1 + 1", false, rehearse);
+    else
+        adopt(self, NULL, true, forgotten);
+}
+
 static void sow(gw_kernel *self, const kp_message *reply)
 {
     if (reply && !succeeded(self, reply, "the template's seed code"))
         return;
-    json_t *code = json_array_get(self->seed, self->seeded++);
-    if (!code) {
+    const char *code = json_string_value(json_array_get(self->seed, self->seeded++));
+    if (code)
+        run_code(self, code, true, sow);
+    else if (self->rehearsals && has(self, "agent"))
+        rehearse(self, NULL);
+    else
         report_ready(self);
-        return;
-    }
-    json_auto_t *content = json_pack("{sO sb sb s{} sb}", "code", code, "silent", true,
-                                     "store_history", false, "user_expressions", "allow_stdin", false);
-    gw_kernel_ask(self, KP_SHELL, "execute_request", content, sow);
 }
 
 static void settled(gw_kernel *self)
@@ -86,14 +118,6 @@ static void lose_patience(void *context)
 {
     if (gw_kernel_is_alive(context))
         report_ready(context);
-}
-
-static void adopt(gw_kernel *self, const json_t *env, bool fresh, gw_kernel_answered *then)
-{
-    json_auto_t *content = json_pack(
-        "{sO so sf sb}", "key", json_object_get(self->imprint, "key"), "env",
-        env ? json_copy((json_t *)env) : json_object(), "cpus", self->request.limits.cpus, "fresh", fresh);
-    gw_kernel_ask(self, KP_CONTROL, "cellgate_adopt_request", content, then);
 }
 
 static void adopted(gw_kernel *self, const kp_message *reply)

@@ -157,8 +157,7 @@ void gw_words_add_program(kp_buffer *words, const char *folder, const json_t *ar
         gw_words_add(words, json_string_value(json_array_get(argv, i)));
     const char *name;
     json_t *value;
-    json_object_foreach((json_t *)env, name, value)
-    {
+    json_object_foreach ((json_t *)env, name, value) {
         kp_buffer_format(words, "%s=", name);
         gw_words_add(words, json_is_string(value) ? json_string_value(value) : "");
     }

@@ -53,10 +53,10 @@ static int make_origin(sb_job *job, sb_image *image, json_t **origin)
     for (void *mount = json_object_iter((json_t *)template->mounts); mount;
          mount = json_object_iter_next((json_t *)template->mounts, mount))
         json_array_append_new(names, json_string(json_object_iter_key(mount)));
-    *origin = json_pack("{ss ss ss ss so sI}", "runtime", policy->host.runtime->name,
-                        "runtime_version", policy->host.version, "image", image->id, "assets",
-                        policy->assets, "mounts", names, "tmp_mb",
-                        (json_int_t)template->memory_mb / 2);
+    *origin =
+        json_pack("{ss ss ss ss so sI}", "runtime", policy->host.runtime->name, "runtime_version",
+                  policy->host.version, "image", image->id, "assets", policy->assets, "mounts",
+                  names, "tmp_mb", (json_int_t) template->memory_mb / 2);
     return *origin ? 0 : sb_fail(&job->error, -ENOMEM, "the launcher is out of memory");
 }
 
@@ -202,7 +202,8 @@ static int run_runtime(sb_job *job, const sb_cgroup *cgroup, const char *folder)
                              "--pid-file=" SB_STAGE_SANDBOX "/pid",
                              restoring ? "--image-path=" SB_STAGE_SNAPSHOT : NULL,
                              NULL};
-    sb_program run = {.stdio = (int[]){input, output}, .cgroup = cgroup, .limit_s = SB_STEP_LIMIT_S};
+    sb_program run = {
+        .stdio = (int[]){input, output}, .cgroup = cgroup, .limit_s = SB_STEP_LIMIT_S};
     return sb_runtime_run(host->runtime, host->program, command, job->request.sandbox, &run,
                           &job->error);
 }
@@ -264,7 +265,8 @@ int sb_run_launch(sb_job *job)
     if (result < 0)
         return result;
     sb_path folder = sb_path_of("sandboxes/%s", request->sandbox);
-    SB_TREE_FD lock = mkdir(folder.text, 0700) < 0 ? -errno : sb_path_lock(folder.text, O_RDONLY, 0);
+    SB_TREE_FD lock =
+        mkdir(folder.text, 0700) < 0 ? -errno : sb_path_lock(folder.text, O_RDONLY, 0);
     if (lock < 0)
         return sb_fail_call(&job->error, lock, "cannot make %s", folder.text);
     sb_volume volume = volume_of(job, request->volume);

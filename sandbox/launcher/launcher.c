@@ -18,9 +18,12 @@
 #define RESPAWN_DELAY_MS 50
 
 static sb_operation_run *const operations[SB_OPERATIONS] = {
-    [SB_DESCRIBE] = sb_run_describe,     [SB_LAUNCH] = sb_run_launch,
-    [SB_ATTACH] = sb_run_attach,         [SB_CHECKPOINT] = sb_run_checkpoint,
-    [SB_OPEN_VOLUME] = sb_run_open_volume, [SB_REMOVE] = sb_run_remove,
+    [SB_DESCRIBE] = sb_run_describe,
+    [SB_LAUNCH] = sb_run_launch,
+    [SB_ATTACH] = sb_run_attach,
+    [SB_CHECKPOINT] = sb_run_checkpoint,
+    [SB_OPEN_VOLUME] = sb_run_open_volume,
+    [SB_REMOVE] = sb_run_remove,
     [SB_LIST] = sb_run_list,
 };
 

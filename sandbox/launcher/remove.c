@@ -134,7 +134,8 @@ static bool list_ids(sb_job *job, const char *parent, const char *record_name, j
         json_array_append_new(ids, json_string(names.items[i]));
         json_auto_t *record = NULL;
         sb_path folder = sb_path_of("%s/%s", parent, names.items[i]);
-        int result = record_name ? sb_smallfile_load(folder.text, record_name, INT_MAX, &record) : 0;
+        int result =
+            record_name ? sb_smallfile_load(folder.text, record_name, INT_MAX, &record) : 0;
         known = known && (result == 0 || result == -ENOENT);
         const json_t *origin = json_object_get(record, "origin");
         json_object_set_new(used, sb_json_text(origin, "assets"), json_true());
@@ -165,7 +166,8 @@ int sb_run_list(sb_job *job)
     bool sandboxes = list_ids(job, "sandboxes", "sandbox.json", used);
     bool snapshots = list_ids(job, "snapshots", "manifest.json", used);
     SB_TREE_NAMES assets = {0};
-    if (!list_ids(job, "volumes", NULL, used) || !sandboxes || !snapshots || list("assets", &assets))
+    if (!list_ids(job, "volumes", NULL, used) || !sandboxes || !snapshots ||
+        list("assets", &assets))
         return 0;
     for (size_t i = 0; i < assets.count; i++)
         if (!json_object_get(used, assets.items[i]))

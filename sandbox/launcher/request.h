@@ -14,7 +14,8 @@
 
 /* Each is listed with what it reads, and what its answer holds. */
 typedef enum {
-    /* template_name. `manifest` of its image, `origin` as a launch would give it, and SB_FD_ROOT. */
+    /* template_name. `manifest` of its image, `origin` as a launch would give it, and SB_FD_ROOT.
+     */
     SB_DESCRIBE = 1,
     /* sandbox, volume, template_name, limits, and a snapshot to restore or none. As SB_ATTACH. */
     SB_LAUNCH,

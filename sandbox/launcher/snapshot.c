@@ -32,7 +32,8 @@ static int save_memory(sb_job *job, const json_t *record)
     /* One that has grown into the headroom must not keep it. */
     if (sb_cgroup_limit(&cgroup, &job->request.limits) < 0) {
         (void)sb_cgroup_destroy(&cgroup); /* Its removal tries again. */
-        return sb_fail(&job->error, -EBUSY, "the sandbox passed its memory limit while it was saved");
+        return sb_fail(&job->error, -EBUSY,
+                       "the sandbox passed its memory limit while it was saved");
     }
     return result;
 }
@@ -45,7 +46,8 @@ static int64_t list_files(sb_job *job, int folder, json_t *sizes)
     for (size_t i = 0; i < names.count; i++) {
         struct stat status;
         SB_TREE_FD fd = openat(folder, names.items[i], O_RDONLY | O_CLOEXEC);
-        if (fd < 0 || fstat(fd, &status) < 0 || ((job->request.flags & SB_DURABLE) && fsync(fd) < 0))
+        if (fd < 0 || fstat(fd, &status) < 0 ||
+            ((job->request.flags & SB_DURABLE) && fsync(fd) < 0))
             return -errno;
         json_object_set_new(sizes, names.items[i], json_integer(status.st_size));
         bytes += status.st_size;
@@ -57,8 +59,8 @@ static int64_t list_files(sb_job *job, int folder, json_t *sizes)
 static int64_t save_workspace(sb_job *job, const json_t *record, int folder)
 {
     const sb_request *request = &job->request;
-    sb_volume volume = {sb_json_text(record, "volume"), request->limits.disk_mb, sb_staged_user(job),
-                        sb_staged_group(job)};
+    sb_volume volume = {sb_json_text(record, "volume"), request->limits.disk_mb,
+                        sb_staged_user(job), sb_staged_group(job)};
     SB_TREE_FD workspace = sb_volume_open(&volume, &job->error);
     if (workspace < 0)
         return workspace;
@@ -110,7 +112,8 @@ int sb_run_checkpoint(sb_job *job)
         return result;
     sb_path sandbox = sb_path_of("sandboxes/%s", job->request.sandbox);
     sb_path folder = sb_path_of("snapshots/%s", job->request.snapshot);
-    SB_TREE_FD lock = mkdir(folder.text, 0700) < 0 ? -errno : sb_path_lock(folder.text, O_RDONLY, 0);
+    SB_TREE_FD lock =
+        mkdir(folder.text, 0700) < 0 ? -errno : sb_path_lock(folder.text, O_RDONLY, 0);
     if (lock < 0)
         return sb_fail_call(&job->error, lock, "cannot make %s", folder.text);
     if ((result = sb_stage_enter(&job->error)) < 0 ||
@@ -126,15 +129,15 @@ int sb_snapshot_load(const sb_policy *policy, const char *id, json_t **manifest,
     sb_path folder = sb_path_of("snapshots/%s", id);
     int result = sb_smallfile_load(folder.text, "manifest.json", SB_SNAPSHOT_FORMAT, manifest);
     if (result == -EPROTO)
-        return sb_fail(error, result, "the snapshot was made by a newer cellgate: upgrade this one");
+        return sb_fail(error, result,
+                       "the snapshot was made by a newer cellgate: upgrade this one");
     if (result == -ENOENT || result == -EBADMSG)
         return sb_fail(error, -EBADMSG, "the snapshot's manifest is missing or damaged");
     if (result < 0)
         return sb_fail_call(error, result, "cannot read %s", folder.text);
     const char *name;
     json_t *size;
-    json_object_foreach(json_object_get(*manifest, "files"), name, size)
-    {
+    json_object_foreach (json_object_get(*manifest, "files"), name, size) {
         struct stat status;
         if (stat(sb_path_of("%s/%s", folder.text, name).text, &status) < 0 ||
             status.st_size != json_integer_value(size))
