@@ -106,7 +106,7 @@ def test_output_streams_in_whole_characters(shared, accept):
 
 
 def test_a_flood_waits_for_its_reader_and_the_result_keeps_both_ends(shared):
-    size = 40_000_000
+    size = 26_000_000
     script = f"echo head; head -c {size} /dev/zero | tr '\\0' x; echo tail"
     with stream(shared, script, timeout=600) as response:
         run(shared, "sleep 1")

@@ -376,3 +376,19 @@ def test_a_sandbox_token_opens_one_sandbox_and_dies_with_its_key(gateway, sandbo
     with pytest.raises(e2b.AuthenticationException):
         joined.files.exists(".")
     assert sandbox.is_running()
+
+
+def test_a_sandbox_outlives_a_gateway_that_stops_with_work_in_flight(start_gateway):
+    own = start_gateway()
+    sandbox = Sandbox.create(api_url=own.url, sandbox_url=own.url, api_key=own.token)
+    context = sandbox.create_code_context()
+    run(sandbox, "x = 7; open('large', 'w').truncate(1 << 30)", context=context)
+    sleeper = sandbox.commands.run("sleep 600", background=True)
+    with sandbox.files.read("large", format="stream") as download:
+        next(download)
+        own.flags += ["--listen", own.url.removeprefix("http://")]
+        own.restart()
+    with pytest.raises(e2b.SandboxException):
+        sleeper.wait()
+    assert run(sandbox, "x", context=context).text == "7"
+    assert not sandbox.commands.list()
