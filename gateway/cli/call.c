@@ -1,5 +1,6 @@
 /* One HTTP exchange of remote.h. */
 #include <errno.h>
+#include <poll.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -100,9 +101,23 @@ static size_t on_header(char *data, size_t one, size_t size, void *context)
     return size;
 }
 
+/* The tick has the last word. Ctrl-C ends a pipe's writer too, and that is no end of the file. */
+static bool await_upload(exchange *self)
+{
+    const gw_call *call = self->call;
+    for (bool ready = !call->tick; !ready;) {
+        ready = poll(&(struct pollfd){*call->upload, POLLIN, 0}, 1, GW_REMOTE_TICK_MS) > 0;
+        if (!call->tick(call->context))
+            return abandon(self);
+    }
+    return true;
+}
+
 static size_t on_upload(char *data, size_t one, size_t room, void *context)
 {
     exchange *self = context;
+    if (!await_upload(self))
+        return CURL_READFUNC_ABORT;
     ssize_t size = read(*self->call->upload, data, one * room);
     if (size >= 0)
         return (size_t)size;
@@ -165,6 +180,7 @@ static void set_body(exchange *self)
 static void configure(exchange *self, struct curl_slist *headers)
 {
     CURL *transfer = self->transfer;
+    curl_easy_setopt(transfer, CURLOPT_NOBODY, (long)!strcmp(self->call->method, "HEAD"));
     set_body(self);
     curl_easy_setopt(transfer, CURLOPT_CUSTOMREQUEST, self->call->method);
     curl_easy_setopt(transfer, CURLOPT_HTTPHEADER, headers);
