@@ -183,6 +183,8 @@ static void configure(exchange *self, struct curl_slist *headers)
     curl_easy_setopt(transfer, CURLOPT_NOBODY, (long)!strcmp(self->call->method, "HEAD"));
     set_body(self);
     curl_easy_setopt(transfer, CURLOPT_CUSTOMREQUEST, self->call->method);
+    if (!strcmp(self->call->method, "HEAD"))
+        curl_easy_setopt(transfer, CURLOPT_NOBODY, 1L);
     curl_easy_setopt(transfer, CURLOPT_HTTPHEADER, headers);
     curl_easy_setopt(transfer, CURLOPT_TIMEOUT, (long)self->call->timeout_s);
     curl_easy_setopt(transfer, CURLOPT_BUFFERSIZE, CHUNK_BYTES);
