@@ -107,3 +107,4 @@ try {
   await sandbox.kill();
 }
 console.log("all passed");
+process.exit(0); // The SDK leaves the timer of a refused call running for a minute.
