@@ -8,8 +8,15 @@ COPY docker/setup/packages-build.txt /tmp/
 RUN apt-get update \
     && sed -e 's/#.*//' -e 's/|.*//' /tmp/packages-build.txt \
         | xargs apt-get install -y --no-install-recommends dpkg-dev file
-COPY . /src
 WORKDIR /src
+COPY CMakeLists.txt LICENSE ./
+COPY docker/images docker/images
+COPY docker/package docker/package
+COPY docs docs
+COPY gateway gateway
+COPY kernelproto kernelproto
+COPY notebooks notebooks
+COPY sandbox sandbox
 RUN cmake -G Ninja -S . -B /build -DCELLGATE_TESTS=OFF -DCELLGATE_WERROR=OFF \
     && ninja -C /build package
 RUN /build/cellgate image build python3 --data-dir /data

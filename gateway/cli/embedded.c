@@ -42,8 +42,10 @@ static int spawn(gw_embedded *self, int output)
     char assignment[sizeof self->token + 16];
     snprintf(assignment, sizeof assignment, "CELLGATE_TOKEN=%s", self->token);
     char **variables = environment_with(assignment);
-    char *argv[] = {"cellgate",    "serve",         "--ephemeral", "--listen", "127.0.0.1:0",
-                    "--state-dir", self->state_dir, "--pool",      "0",        NULL};
+    /* Preloading would only make a cold kernel import what the code may not need. */
+    char *argv[] = {"cellgate", "serve",      "--ephemeral", "--listen=127.0.0.1:0",
+                    "--pool=0", "--preload=", "--state-dir", self->state_dir,
+                    NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
