@@ -105,7 +105,8 @@ static bool check_head(gw_request *request, gw_error *error)
         return false;
     if (request->http->refusing || request->headers.status != KP_OK ||
         request->query.status != KP_OK || request->params.status != KP_OK) {
-        gw_fail(error, 503, "unavailable", "The gateway is %s. Try again soon.",
+        gw_fail(error, 503, request->http->refusing ? "stopping" : "unavailable",
+                "The gateway is %s. Try again soon.",
                 request->http->refusing ? "stopping" : "out of memory");
         error->retry_after_s = 1;
         return false;
