@@ -11,15 +11,24 @@ static json_t *rlimit(const char *type, int most)
     return json_pack("{ss si si}", "type", type, "soft", most, "hard", most);
 }
 
-/* A snapshot serves sessions with any limit on processes, so the init lowers that one later. An
- * init that starts as root leaves it before anything else. */
+/* An init that starts as root leaves it before anything else, and drops every capability. Linux
+ * lets it give root's files another id only if it has CAP_SETFCAP. */
+static json_t *make_capabilities(const sb_bundle_plan *plan)
+{
+    json_auto_t *kept =
+        plan->host_kernel && !plan->map_ids ? json_pack("[s]", "CAP_SETFCAP") : json_array();
+    return json_pack("{sO sO s[] sO s[]}", "bounding", kept, "effective", kept, "inheritable",
+                     "permitted", kept, "ambient");
+}
+
+/* A snapshot serves sessions with any limit on processes, so the init lowers that one later. */
 static json_t *make_process(const sb_bundle_plan *plan)
 {
     int id = plan->map_ids ? SB_GUEST_ID : 0;
-    return json_pack("{s{sisi} s[s] s[] ss sb s{s[]s[]s[]s[]s[]} s[ooo]}", "user", "uid", id, "gid",
-                     id, "args", SB_GUEST_ASSETS "/init", "env", "cwd", "/", "noNewPrivileges",
-                     true, "capabilities", "bounding", "effective", "inheritable", "permitted",
-                     "ambient", "rlimits", rlimit("RLIMIT_NPROC", SB_MAX_PROCESSES),
+    return json_pack("{s{sisi} s[s] s[] ss sb so s[ooo]}", "user", "uid", id, "gid", id, "args",
+                     SB_GUEST_ASSETS "/init", "env", "cwd", "/", "noNewPrivileges", true,
+                     "capabilities", make_capabilities(plan), "rlimits",
+                     rlimit("RLIMIT_NPROC", SB_MAX_PROCESSES),
                      rlimit("RLIMIT_NOFILE", GUEST_OPEN_FILES), rlimit("RLIMIT_CORE", 0));
 }
 
@@ -29,11 +38,13 @@ static json_t *fresh_mount(const char *destination, const char *type, json_t *op
                      "options", options);
 }
 
-static json_t *memory_mount(const char *destination, int64_t size_mb)
+static json_t *memory_mount(const sb_bundle_plan *plan, const char *destination, int64_t size_mb)
 {
     json_t *size = json_sprintf("size=%lldm", (long long)size_mb);
+    /* runc replaces the mode with that of the mount point, so the sandbox's user must own it. */
+    json_t *owner = plan->host_kernel && plan->map_ids ? json_sprintf("uid=%d", SB_GUEST_ID) : NULL;
     return fresh_mount(destination, "tmpfs",
-                       json_pack("[ssso]", "nosuid", "nodev", "mode=1777", size));
+                       json_pack("[sssoo*]", "nosuid", "nodev", "mode=1777", size, owner));
 }
 
 static json_t *staged_mount(const char *destination, const char *source, const char *access)
@@ -52,8 +63,8 @@ static json_t *make_mounts(const sb_bundle_plan *plan)
             fresh_mount("/dev", "tmpfs", json_pack("[sss]", "nosuid", "mode=755", "size=1m")));
         json_array_append_new(mounts, fresh_mount("/dev/pts", "devpts", terminals));
     }
-    json_auto_t *common = json_pack("[ooooo]", memory_mount("/tmp", plan->tmp_mb),
-                                    memory_mount("/dev/shm", plan->tmp_mb / 2),
+    json_auto_t *common = json_pack("[ooooo]", memory_mount(plan, "/tmp", plan->tmp_mb),
+                                    memory_mount(plan, "/dev/shm", plan->tmp_mb / 2),
                                     staged_mount(SB_GUEST_ASSETS, SB_STAGE_ASSETS, "ro"),
                                     staged_mount("/data", SB_STAGE_DATA, "ro"),
                                     staged_mount(SB_GUEST_WORKSPACE, SB_STAGE_WORKSPACE, "rw"));

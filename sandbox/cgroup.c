@@ -78,6 +78,14 @@ int sb_cgroup_enter(const sb_cgroup *cgroup)
     return result;
 }
 
+int sb_cgroup_take(const sb_cgroup *cgroup, pid_t pid)
+{
+    int result = pid > 1 ? 0 : -ESRCH;
+    for (int i = 0; cgroup->version && result == 0 && i < SB_CONTROLLERS; i++)
+        result = sb_smallfile_set(cgroup->folders[i], "cgroup.procs", "%d", pid);
+    return result;
+}
+
 static void kill_members(const sb_cgroup *cgroup)
 {
     const char *folder = cgroup->folders[SB_FREEZER];

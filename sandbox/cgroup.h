@@ -26,6 +26,8 @@ sb_cgroup sb_cgroup_below(const sb_cgroup *home, const char *id);
 int sb_cgroup_create(const sb_cgroup *cgroup, uid_t manager);
 /* Moves the calling process, which has one thread. */
 int sb_cgroup_enter(const sb_cgroup *cgroup);
+/* Moves another process. */
+int sb_cgroup_take(const sb_cgroup *cgroup, pid_t pid);
 /* Kills all that is in it, and waits for that. One that is not there is no error. */
 int sb_cgroup_destroy(const sb_cgroup *cgroup);
 

@@ -239,6 +239,10 @@ static int start(sb_job *job, json_t *origin, const char *folder)
     pid_t pid = (pid_t)strtol(text, NULL, 10);
     json_object_set_new(record, "pid", json_integer(pid));
     json_object_set_new(record, "birth", json_integer(sb_process_birth(pid)));
+    /* On cgroup v2, the runtime's own cgroup lies beside ours, outside its limits. The init starts
+     * nothing until the gateway has greeted it. */
+    if (job->policy->host.runtime->keeps_cgroups && (result = sb_cgroup_take(&cgroup, pid)) < 0)
+        return sb_fail_call(&job->error, result, "cannot move the sandbox into its cgroup");
     if ((result = sb_cgroup_limit(&cgroup, &request->limits)) < 0)
         return sb_fail_call(&job->error, result, "cannot set the sandbox's limits");
     result = store_record(job, folder);
