@@ -244,6 +244,7 @@ def test_only_a_fresh_adoption_reseeds_and_forgets(own_kernel):
     seeded = own_kernel.value(draw)
     own_kernel.run(seed)
     own_kernel.adopt(fresh=False)
+    own_kernel.reply(own_kernel.client.kernel_info())
     assert own_kernel.value(draw) == seeded
     own_kernel.run(seed)
     own_kernel.adopt(fresh=True)
