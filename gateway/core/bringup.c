@@ -220,10 +220,13 @@ static void came_back(void *op, const gw_error *error)
     gw_error told = {0};
     if (lost) {
         gw_session_lose_state(session, error->message);
-        /* What waits gets a fresh kernel, in an operation of its own. */
-        if (session->ops)
-            session->ops->woke = false;
-        error = NULL;
+        /* An operation that asked for the saved state is refused with the cause. Whatever else
+         * waits gets a fresh kernel, in an operation of its own. */
+        if (!session->ops || !session->ops->woke || strcmp(error->code, "snapshot_damaged") != 0) {
+            if (session->ops)
+                session->ops->woke = false;
+            error = NULL;
+        }
     } else if (error && error->status >= 500) {
         gw_fail(&told, error->status, error->code,
                 "The session cannot be woken, but its variables are still kept: %s",
