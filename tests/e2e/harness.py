@@ -231,8 +231,11 @@ class Gateway(Client):
     def use_small_disk(self, size_mb):
         """Before the first start: makes the state folder a file system that a test may fill."""
         self.state_dir.mkdir()
-        options = f"size={size_mb}m,mode=755"
-        subprocess.run(["mount", "-t", "tmpfs", "-o", options, "tmpfs", self.state_dir], check=True)
+        with tempfile.NamedTemporaryFile(dir="/var/tmp") as disk:
+            disk.truncate(size_mb << 20)
+            subprocess.run(["mkfs.ext4", "-q", "-m0", disk.name], check=True)
+            subprocess.run(["mount", "-o", "loop", disk.name, self.state_dir], check=True)
+        (self.state_dir / "lost+found").rmdir()
 
     @property
     def command(self):
