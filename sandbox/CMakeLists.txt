@@ -4,9 +4,14 @@ add_executable(cellgate-init ${init_sources})
 target_compile_options(cellgate-init PRIVATE -g0 -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
 target_link_options(cellgate-init PRIVATE -static-pie -s -Wl,--build-id=none)
 
+add_library(cellgate-pid MODULE preload/pid.c)
+target_compile_options(cellgate-pid PRIVATE -g0 -fno-stack-protector)
+target_link_options(cellgate-pid PRIVATE -nostdlib -s -Wl,--build-id=none)
+set_target_properties(cellgate-pid PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
 # Every sandbox gets the init and the kernel's launcher out of the program itself.
 file(GLOB agent_files CONFIGURE_DEPENDS agent/*.py)
-set(assets init ${PROJECT_BINARY_DIR}/cellgate-init)
+set(assets init ${PROJECT_BINARY_DIR}/cellgate-init pid.so ${PROJECT_BINARY_DIR}/libcellgate-pid.so)
 foreach(agent_file ${agent_files})
     get_filename_component(name ${agent_file} NAME)
     list(APPEND assets cellgate_agent/${name} ${agent_file})
@@ -15,9 +20,9 @@ include(embed.cmake)
 embed_files(assets_source sb_asset_files ${assets})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources ${init_sources})
+list(REMOVE_ITEM sources ${init_sources} ${CMAKE_CURRENT_SOURCE_DIR}/preload/pid.c)
 include(image/recipes.cmake)
 add_library(sandbox STATIC ${sources} ${assets_source} ${image_recipes_source})
-add_dependencies(sandbox cellgate-init)
+add_dependencies(sandbox cellgate-init cellgate-pid)
 target_link_libraries(sandbox PUBLIC PkgConfig::jansson PkgConfig::libsodium PkgConfig::libarchive
                       PkgConfig::libcurl Threads::Threads PRIVATE hardened)

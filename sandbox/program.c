@@ -2,6 +2,9 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/filter.h>
+#include <linux/membarrier.h>
+#include <linux/seccomp.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
@@ -15,6 +18,24 @@
 #include "sandbox/smallfile.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+/* As it starts, each of runsc's five processes registers for a memory barrier that only its KVM
+ * platform uses, and waits some 10 ms for the host's kernel. This lets that call succeed at once.
+ */
+static void skip_barrier_registration(void)
+{
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
+    /* The runtime's own filters come on top. Without this one, it is only slower. */
+    (void)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter);
+}
 
 static _Noreturn void become(const sb_program *program, int errors)
 {
@@ -32,6 +53,8 @@ static _Noreturn void become(const sb_program *program, int errors)
     }
     /* When the whole machine runs out of memory, a sandbox should go before anything else. */
     (void)sb_smallfile_set("/proc/self", "oom_score_adj", "500");
+    if (program->is_gvisor)
+        skip_barrier_registration();
     execve(program->argv[0], (char *const *)program->argv, (char *[]){"PATH=" SYSTEM_PATH, NULL});
     dprintf(2, "%s", strerror(errno));
     _exit(127);

@@ -12,6 +12,7 @@ typedef struct {
     const int *stdio;        /* Its input and output. NULL: no input, and output joins `said`. */
     const sb_cgroup *cgroup; /* May be NULL. */
     int limit_s;
+    bool is_gvisor;
     char said[1024]; /* Set to the start of its standard error. */
 } sb_program;
 

@@ -40,6 +40,7 @@ int sb_runtime_run(const sb_runtime *runtime, const char *program, const char *c
     argv[count++] = id;
     assert(count < MAX_ARGUMENTS);
     run->argv = argv;
+    run->is_gvisor = runtime->isolates;
     int result = sb_program_run(run, error);
     run->argv = NULL;
     return result;

@@ -161,8 +161,13 @@ static void start_program(gw_kernel *self)
     kp_connection_write(&connection, self->request.template_name, &words);
     kp_connection_release(&connection);
     gw_words_add(&words, "");
-    gw_words_add_program(&words, SB_GUEST_WORKSPACE, self->argv,
-                         json_object_get(self->imprint, "env"));
+    json_auto_t *env = gw_must(json_copy(json_object_get(self->imprint, "env")));
+    /* Our launcher takes this out again, so that no other program gets it. */
+    if (has(self, "agent"))
+        json_object_set_new(
+            env, "LD_PRELOAD",
+            json_sprintf(SB_GUEST_ASSETS "/pid.so %s", gw_json_get_text(env, "LD_PRELOAD")));
+    gw_words_add_program(&words, SB_GUEST_WORKSPACE, self->argv, env);
     if (words.status == KP_OK)
         gw_kernel_call(self, SB_SERVICE_KERNEL, kp_buffer_span(&words), program_started);
     else

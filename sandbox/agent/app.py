@@ -14,11 +14,12 @@ import zmq
 from ipykernel import kernelapp
 from traitlets.config import Config
 
-from . import imports, ownership, preload, publisher, streams, tuning
+from . import environment, imports, ownership, preload, publisher, streams, tuning
 from .capture import Capture
 from .session import Session
 
 EXIT_GRACE_S = 2.0
+PID_LIBRARY = "/.cellgate/pid.so"
 
 # These releases share the IOPubThread and OutStream that ours extend. Others keep their own.
 OWN_OUTPUT = ipykernel.version_info[0] in (6, 7)
@@ -48,7 +49,14 @@ class IPKernelApp(kernelapp.IPKernelApp):
         self._ports = {name: getattr(self, f"{name}_port") for name in channels}
 
 
+def _keep_pid_library_from_children() -> None:
+    ours, _, others = os.environ.get("LD_PRELOAD", "").partition(" ")
+    if ours == PID_LIBRARY:
+        environment.update({"LD_PRELOAD": others or None})
+
+
 def _boot() -> IPKernelApp:
+    _keep_pid_library_from_children()
     modules = os.environ.pop("CELLGATE_PRELOAD", "")
     # An OpenBLAS thread that is new or out of work spins for 2**N cycles, by default a tenth of a
     # second, which comes out of the sandbox's CPU quota.

@@ -16,6 +16,7 @@ from concurrent.futures import Future
 from typing import Any
 
 import zmq
+from jupyter_client.session import DELIM
 
 from .frames import Outgoing
 
@@ -33,6 +34,7 @@ class DirectShell:
         self._loop = asyncio.get_event_loop()
         self._lock = threading.RLock()
         self._direct = True
+        self._reply: Outgoing | None = None
         self._tasks: set[asyncio.Future[Any]] = set()
         detached: Future[None] = Future()
         self._router.io_loop.add_callback(self._detach, detached)
@@ -57,6 +59,7 @@ class DirectShell:
     def receive(self) -> None:
         """Queue every request that has arrived. Main thread only."""
         with self._lock:
+            self.send_reply()
             while self._direct and self._socket.getsockopt(zmq.EVENTS) & _POLLIN:
                 frames = [self._socket.recv(copy=False)]
                 while frames[-1].more:
@@ -70,14 +73,23 @@ class DirectShell:
                     self._queue(frames)
 
     def send_multipart(self, frames: Sequence[Any], **kwargs: Any) -> None:
-        """Send a reply of the main shell."""
+        """Take a reply of the main shell. It goes out with the idle status that follows."""
         with self._lock:
             if not self._direct:
                 self._to_router.send_multipart(frames, **kwargs)
                 return
             # A send can swallow the socket's signal of a new request.
             self._loop.call_soon(self.receive)
-            Outgoing(frames).send(self._socket)  # A ROUTER socket is never full.
+            self.send_reply()
+            self._reply = Outgoing(frames)
+            if b'"execute_reply"' not in frames[frames.index(DELIM) + 2]:
+                self.send_reply()
+
+    def send_reply(self) -> None:
+        with self._lock:
+            if self._reply is not None:
+                self._reply.send(self._socket)  # A ROUTER socket is never full.
+                self._reply = None
 
     def abort_queued(self) -> bool:
         """Abort the cells received so far. Return False if that is the router's job by now."""
@@ -90,6 +102,7 @@ class DirectShell:
     def hand_back(self) -> None:
         with self._lock:
             if self._direct:
+                self.send_reply()
                 self._direct = False
                 # A busy main loop does not poll, and a free one runs this before it polls twice.
                 self._loop.call_soon_threadsafe(self._loop.remove_reader, self._fd)
@@ -121,3 +134,4 @@ class DirectShell:
     def _leave_to_parent(self) -> None:
         self._lock = threading.RLock()
         self._direct = False
+        self._reply = None

@@ -39,6 +39,8 @@ class Publisher(IOPubThread):
         self.forward: Callable[[Sequence[Any]], None] | None = None
         self._lock = threading.RLock()
         self._sending = False
+        # The thread whose next message only joins the queue, to go out with what follows it.
+        self.gathering: int | None = None
         self._room = threading.Lock()
         self._greets = socket.type == zmq.XPUB and bool(kwargs.get("session"))
         self._signal_fd = socket.FD
@@ -71,7 +73,15 @@ class Publisher(IOPubThread):
             self.forward(frames)
             return
         self.backlog.append(Outgoing(frames))
-        self._send_backlog()
+        if self.gathering == threading.get_ident():
+            self.gathering = None
+        else:
+            self._send_backlog()
+
+    def send_gathered(self) -> None:
+        self.gathering = None
+        if self.backlog:
+            self._send_backlog()
 
     def wait_for_room(self) -> None:
         """Wait, open to interrupts, until libzmq has taken every queued message."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-from threading import current_thread, main_thread
+from threading import current_thread, get_ident, main_thread
 from typing import Any
 
 import ipykernel
@@ -46,6 +46,7 @@ def _skip_needless_await_check(shell: Any) -> None:
 
 class IPythonKernel(PlainKernel):
     parent: Any
+    iopub_thread: Any
 
     def start(self) -> None:
         # The pause lets output overtake the reply, but output has been sent by then.
@@ -56,6 +57,25 @@ class IPythonKernel(PlainKernel):
         self._direct = DirectShell(self)
         super().start()
         self._direct.start()
+
+    def _publish_status(self, status: str, *args: Any, **kwargs: Any) -> None:
+        """Wake libzmq's thread once for busy and execute_input, and once for reply and idle."""
+        if current_thread() is not main_thread() or not hasattr(self, "_direct"):
+            super()._publish_status(status, *args, **kwargs)
+            return
+        publisher = self.iopub_thread
+        publisher.gathering = get_ident()
+        ipkernel.IPythonKernel._publish_status(self, status, *args, **kwargs)
+        if status == "busy" and self.get_parent("shell").get("msg_type") == "execute_request":
+            return
+        self._direct.send_reply()
+        publisher.send_gathered()
+        if status == "idle":
+            publisher.greet_subscribers()
+
+    async def do_execute(self, *args: Any, **kwargs: Any) -> Any:
+        self.iopub_thread.send_gathered()  # A silent cell has no execute_input.
+        return await super().do_execute(*args, **kwargs)
 
     async def create_subshell_request(self, *args: Any) -> None:
         self._direct.hand_back()

@@ -119,10 +119,11 @@ def relay_cpu(scene, report):
 
         return action
 
+    large, small = "for _ in range(50): print('x' * 10**6", "for i in range(3000): print(i"
     loads = {
-        "MB": ("for _ in range(50): print('x' * 10**6, flush=True)", lambda seen: seen.text / 1e9, "ms"),
-        "message": ("for i in range(3000): print(i, flush=True)", lambda seen: seen.messages / 1e6, "µs"),
-    }  # fmt: skip
+        "MB": (f"{large}, flush=True)", lambda seen: seen.text / 1e9, "ms"),
+        "message": (f"{small}, flush=True)", lambda seen: seen.messages / 1e6, "µs"),
+    }
     for what, (code, per, unit) in loads.items():
         actions = {name: cost(name, code, per) for name in servers}
         ours, theirs = report.all(f"Gateway CPU per {what}", interleave(actions, 5), unit).values()

@@ -13,19 +13,20 @@ from pathlib import Path
 
 import psutil
 from clients import BareClient
-from harness import ROOT, clean_environment, wait_for
+from harness import BUILD, ROOT, clean_environment, wait_for
 
 DATA = Path(os.environ.get("CELLGATE_DATA_DIR", "/var/lib/cellgate"))
 IMAGE = (DATA / "images/names/python3/rootfs").resolve()
 RUNSC = os.environ.get("CELLGATE_RUNSC", str(DATA / "runsc/runsc"))
 STOCK = ["-m", "ipykernel_launcher"]
-TUNED = ["/.cellgate"]
+TUNED = ["/.cellgate/cellgate_agent"]
 
 # Tornado leaves Nagle's algorithm on for WebSockets, which costs a small reply 40 ms.
 WITHOUT_NAGLE = """
 import tornado.iostream
-tornado.iostream.IOStream.set_nodelay = lambda self, value, set=tornado.iostream.IOStream.set_nodelay: set(self, True)
-"""  # noqa: E501
+set_nodelay = tornado.iostream.IOStream.set_nodelay
+tornado.iostream.IOStream.set_nodelay = lambda stream, _: set_nodelay(stream, True)
+"""
 
 
 def host_python():
@@ -94,17 +95,17 @@ class Server(Peer):
         if kind == "fastapi":
             where = ["--app-dir", str(Path(__file__).parent), "--port", str(port)]
             return [sys.executable, "-m", "uvicorn", "one_shot_service:app", *where]
-        launch, token = {
-            "gateway": ("from kernel_gateway import launch_instance", "KernelGatewayApp.auth_token"),
-            "server": ("from jupyter_server.serverapp import launch_new_instance as launch_instance",
-                       "IdentityProvider.token"),
-        }[kind]  # fmt: skip
+        module, token = {
+            "gateway": ("kernel_gateway", "KernelGatewayApp.auth_token"),
+            "server": ("jupyter_server", "IdentityProvider.token"),
+        }[kind]
         flags = [f"--port={port}", "--ip=127.0.0.1", f"--{token}={self.token}"]
         if kind == "server":
             flags += ["--allow-root", "--no-browser"]
         # Its rate limit would drop the output that it is to relay.
         flags.append("--ZMQChannelsWebsocketConnection.limit_rate=False")
-        code = f"{'' if nagle else WITHOUT_NAGLE}\n{launch}\nlaunch_instance()"
+        code = "" if nagle else WITHOUT_NAGLE
+        code += f"import runpy; runpy.run_module({module!r}, run_name='__main__')"
         return [sys.executable, "-c", code, *flags]
 
 
@@ -140,7 +141,11 @@ class BareKernel(Peer):
         def bind(source, destination):
             return {"source": str(source), "destination": destination, "type": "bind"}
 
+        assets = self.folder / "assets"
+        shutil.copytree(ROOT / "sandbox/agent", assets / "cellgate_agent")
+        shutil.copy(BUILD / "libcellgate-pid.so", assets / "pid.so")
         env = ["PATH=/usr/bin", "HOME=/tmp", "LANG=C.UTF-8", f"CELLGATE_PRELOAD={preload}"]
+        env += ["LD_PRELOAD=/.cellgate/pid.so"] if TUNED[0] in args else []
         bundle = {
             "ociVersion": "1.0.2",
             "root": {"path": str(IMAGE), "readonly": True},
@@ -148,7 +153,7 @@ class BareKernel(Peer):
             "mounts": [
                 {"source": "tmpfs", "destination": "/tmp", "type": "tmpfs"},
                 bind(self.folder, "/workspace"),
-                bind(ROOT / "sandbox/agent", "/.cellgate"),
+                bind(assets, "/.cellgate"),
             ],
         }
         (self.folder / "config.json").write_text(json.dumps(bundle))
