@@ -14,7 +14,7 @@ import zmq
 from ipykernel import kernelapp
 from traitlets.config import Config
 
-from . import environment, imports, ownership, preload, publisher, streams, tuning
+from . import environment, imports, ownership, preload, publisher, stack, streams, tuning
 from .capture import Capture
 from .session import Session
 
@@ -105,5 +105,5 @@ def main() -> None:
                 "cellgate: the kernel cannot start:", *str(error).split(), file=stderr, flush=True
             )
             os._exit(1)
-    app.start()
+    stack.run_with_room(app.start)
     _leave()

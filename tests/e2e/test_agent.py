@@ -409,6 +409,18 @@ def test_await_context_variables_completion_and_widgets(kernel):
     assert kernel.value("slider.value") == 7
 
 
+def test_recursion_takes_no_fresh_memory_each_time(kernel):
+    kernel.run(
+        "import resource\n"
+        "def down(n): return n and down(n - 1)\n"
+        "def faults(): return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt\n"
+        "before = faults()\n"
+        "for _ in range(300): down(600)\n"
+        "taken = faults() - before"
+    )
+    assert kernel.value("taken") < 300
+
+
 def test_a_subshell_made_during_a_cell_runs_beside_it(own_kernel):
     assert "kernel subshells" in own_kernel.features()
     waiting = own_kernel.send("import threading; go = threading.Event(); print(1); go.wait()")
