@@ -47,8 +47,13 @@ static bool parse_cell(kp_span json, size_t number, nb_cell *cell, nb_error *err
     if (kp_json_type_of(found[0]) != KP_JSON_STRING)
         return nb_fail(error, "Cell %zu of the notebook has no \"cell_type\".", number);
     *cell = (nb_cell){.json = json, .is_code = kp_json_is(found[0], "code")};
+    /* Code that stands under another name must not pass for text or for an empty cell. */
+    if (!cell->is_code && !kp_json_is(found[0], "markdown") && !kp_json_is(found[0], "raw") &&
+        kp_json_get(json, "outputs").size)
+        return nb_fail(
+            error, "Cell %zu of the notebook has outputs, but its \"cell_type\" is not \"code\".",
+            number);
     kp_buffer_auto source = {0};
-    /* Code that stands under another name must not pass for an empty cell. */
     if (found[1].size ? !nb_text_read(found[1], &source) : cell->is_code)
         return nb_fail(error,
                        "The \"source\" of cell %zu of the notebook must be a string or a list of "

@@ -18,7 +18,7 @@ static bool check_version(kp_span text, const kp_span *found, nb_error *error)
     if (!found[MAJOR].size)
         return true;
     if (!kp_json_read_integer(found[MAJOR], &major))
-        return nb_fail(error, "The notebook's \"nbformat\" must be the number 4.");
+        return nb_fail(error, "The notebook's \"nbformat\" must be the integer 4.");
     if (major < 4)
         return nb_fail(error,
                        "The notebook is in version %" PRId64 " of the format, and version 4 is "

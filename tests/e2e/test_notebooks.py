@@ -1,6 +1,7 @@
 """Notebooks over HTTP: running them, and exporting a session as one."""
 
 import base64
+import importlib
 import json
 import zlib
 
@@ -62,6 +63,8 @@ def with_streams_joined(outputs):
 
 @pytest.mark.client
 def test_outputs_equal_those_of_nbclient(gateway, tmp_path):
+    # Otherwise the first kernel on a machine may print that it builds this cache.
+    importlib.import_module("matplotlib.font_manager")
     picture = base64.b64encode(b"\x89PNG\r\n\x1a\n" + zlib.compress(bytes(range(256)))).decode()
     document = notebook(
         "import sys\nfrom IPython.display import *",

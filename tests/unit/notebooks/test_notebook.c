@@ -92,6 +92,7 @@ TEST(what_is_no_notebook_gets_its_cause)
         {JSON({"nbformat": 3, "worksheets": []}), "version 3"},
         {JSON({"nbformat": 5, "cells": []}), "version 5"},
         {JSON({"nbformat": 4}), "no list of \"cells\""},
+        {JSON({"cells": [{"cell_type": "Code", "source": "1", "outputs": []}]}), "not \"code\""},
         {JSON({"cells": [7]}), "Cell 1"},
         {JSON({"cells": [{"cell_type": "raw"}, {"cell_type": "code", "input": "1"}]}), "cell 2"},
         {JSON({"cells": [{"cell_type": "code", "source": [1]}]}), "list of strings"},
