@@ -102,6 +102,12 @@ class Footprint:
         named = {int(pid) for pid in pids if self.marker in read(f"/proc/{pid}/cmdline")}
         return named | self.sandbox_processes()
 
+    def named(self, name):
+        """The launcher's processes: cellgate-keeper, cellgate-launch or cellgate-worker."""
+        pids = [pid for pid in os.listdir("/proc") if pid.isdigit()]
+        alike = [pid for pid in pids if read(f"/proc/{pid}/comm") == f"{name}\n"]
+        return [int(pid) for pid in alike if self.marker in read(f"/proc/{pid}/cmdline")]
+
     def mounts(self):
         points = [line.split()[1] for line in read("/proc/self/mounts").splitlines()]
         return [point for point in reversed(points) if point.startswith(f"{self.state_dir}/")]
