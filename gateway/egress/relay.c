@@ -304,17 +304,17 @@ static void time_is_up(void *context)
         relay->handlers->ended(relay->context);
 }
 
-gw_egress_relay *gw_egress_relay_new(gw_loop *loop, sb_channel *channel, const gw_egress_relay_handlers *handlers,
-                       void *context)
+gw_egress_relay *gw_egress_relay_new(gw_loop *loop, sb_channel *channel,
+                                     const gw_egress_relay_handlers *handlers, void *context)
 {
     static const sb_channel_handlers own = {channel_data, channel_drained, channel_closed};
     gw_egress_relay *relay = gw_alloc(sizeof *relay);
     *relay = (gw_egress_relay){.loop = loop,
-                        .handlers = handlers,
-                        .context = context,
-                        .channel = channel,
-                        .fd = -1,
-                        .outbound.limit = 2 * (size_t)SB_WINDOW_BYTES};
+                               .handlers = handlers,
+                               .context = context,
+                               .channel = channel,
+                               .fd = -1,
+                               .outbound.limit = 2 * (size_t)SB_WINDOW_BYTES};
     gw_timer_init(&relay->timer, loop, time_is_up, relay);
     sb_channel_bind(channel, &own, relay);
     enter(relay, READING, GW_RELAY_SETUP_MS);

@@ -20,8 +20,8 @@ typedef struct {
 } gw_egress_relay_handlers;
 
 /* Takes the channel. `handlers` must be static. */
-gw_egress_relay *gw_egress_relay_new(gw_loop *loop, sb_channel *channel, const gw_egress_relay_handlers *handlers,
-                       void *context);
+gw_egress_relay *gw_egress_relay_new(gw_loop *loop, sb_channel *channel,
+                                     const gw_egress_relay_handlers *handlers, void *context);
 void gw_egress_relay_destroy(gw_egress_relay **relay_p);
 
 /* These do nothing if the sandbox has given up, or the time is over. */

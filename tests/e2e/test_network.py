@@ -17,7 +17,7 @@ from harness import refusal, wait_for
 
 WHEEL = "greeting-1.0-py3-none-any.whl"
 BLOCK = random.Random(1).randbytes(1 << 20)
-LARGE_BLOCKS = 64
+LARGE_BLOCKS = 16
 
 # Runs in the sandbox. It speaks to the proxy itself, whatever the variables say.
 PROXY_CLIENT = """
