@@ -11,6 +11,12 @@ ONE_SHOT_S = 60
 ONE_SHOT_CLIENTS = 4
 
 
+def saveable_kernel(scene):
+    bare = scene.own(BareKernel(True, TUNED, False, "numpy,pandas,matplotlib.pyplot"))
+    bare.wait_until_booted()
+    return bare
+
+
 def create(scene, report):
     pooled, empty = scene.cellgate(), scene.cellgate("--pool", 0)
     peer = scene.own(Server("gateway", nagle=False))
@@ -36,6 +42,12 @@ def create(scene, report):
     }
     ms = report.all("Create to first result", interleave(actions, 15), "ms")
     pool, _, restore, theirs = ms.values()
+    bare = saveable_kernel(scene)
+    copies = [bare.copy() for _ in range(7)]
+    report.figure("runsc alone: restore", [each[1] for each in copies], "ms")
+    report.figure(
+        "runsc alone: restore, to `kernel_info`", [sum(each[1:]) for each in copies], "ms"
+    )
     report.target("First result from the pool ÷ Kernel Gateway", pool / theirs, most=1 / 40)
     report.target("First result, pool empty ÷ Kernel Gateway", restore / theirs, most=0.4)
 
@@ -60,8 +72,7 @@ def one_shot(scene, report):
 
 def fork(scene, report):
     session = scene.own(HttpSession(scene.cellgate("--pool", 0)))
-    bare = scene.own(BareKernel(True, TUNED, False, "numpy,pandas,matplotlib.pyplot"))
-    bare.wait_until_booted()
+    bare = saveable_kernel(scene)
 
     def ours():
         copies = []
@@ -69,7 +80,7 @@ def fork(scene, report):
         session.call("DELETE", f"/v1/sessions/{copies[0]['id']}")
         return ms
 
-    actions = {"cellgate": ours, "runsc checkpoint and restore": lambda: bare.copy() * 1000}
+    actions = {"cellgate": ours, "runsc alone, to `kernel_info`": lambda: sum(bare.copy())}
     forked, copied = report.all("Fork", interleave(actions, 9), "ms").values()
     report.target("Fork ÷ bare checkpoint and restore", forked / copied, most=1.25)
 

@@ -13,7 +13,8 @@ from pathlib import Path
 
 import psutil
 from clients import BareClient
-from harness import BUILD, ROOT, clean_environment, wait_for
+from harness import BUILD, ROOT, WAIT_S, clean_environment, wait_for
+from report import timed
 
 DATA = Path(os.environ.get("CELLGATE_DATA_DIR", "/var/lib/cellgate"))
 IMAGE = (DATA / "images/names/python3/rootfs").resolve()
@@ -26,6 +27,20 @@ WITHOUT_NAGLE = """
 import tornado.iostream
 set_nodelay = tornado.iostream.IOStream.set_nodelay
 tornado.iostream.IOStream.set_nodelay = lambda stream, _: set_nodelay(stream, True)
+"""
+
+
+# A saveable kernel has no socket on the host. For each byte on its input, a thread of its own asks
+# it for kernel_info, and then makes a file.
+SELF_PROBE = """
+def probe(session=get_ipython().kernel.session, os=__import__("os"), zmq=__import__("zmq")):
+    while os.read(0, 1):
+        with zmq.Context.instance().socket(zmq.DEALER) as link:
+            link.connect("ipc:///tmp/kernel-1")
+            session.send(link, "kernel_info_request")
+            link.recv_multipart()
+        open("/workspace/answered", "w").close()
+__import__("threading").Thread(target=probe, daemon=True).start()
 """
 
 
@@ -53,7 +68,7 @@ class Peer:
                 command,
                 cwd=self.folder,
                 env=environment | {"LANG": "C.UTF-8"} | env,
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
             )
@@ -64,7 +79,7 @@ class Peer:
             family = [psutil.Process(self.pid), *psutil.Process(self.pid).children(recursive=True)]
             for member in family:
                 member.kill() if member.is_running() else None
-            self.process.wait()
+            self.process.communicate()
         shutil.rmtree(self.folder)
 
 
@@ -123,6 +138,8 @@ class BareKernel(Peer):
         connection |= {"transport": "ipc", "ip": str(prefix), "key": "bench"}
         (self.folder / "kernel.json").write_text(json.dumps(connection))
         arguments = [*launcher, "-f", str(inside / "kernel.json")]
+        if not shared:
+            arguments.append(f"--IPKernelApp.code_to_run={SELF_PROBE}")
         if sandboxed:
             self.write_bundle(["python3", *arguments], preload)
             self.spawn(self.runsc("run", "--bundle", self.folder, "kernel"))
@@ -158,32 +175,38 @@ class BareKernel(Peer):
         }
         (self.folder / "config.json").write_text(json.dumps(bundle))
 
+    def wait_for_answer(self):
+        deadline = time.monotonic() + WAIT_S
+        while not (self.folder / "answered").exists():
+            assert time.monotonic() < deadline, (self.folder / "log").read_text()
+            time.sleep(0.002)
+        (self.folder / "answered").unlink()
+
     def wait_until_booted(self):
-        """For a kernel that no client can reach: until it stops using the CPU."""
-
-        def used():
-            family = psutil.Process(self.pid).children(recursive=True)
-            return sum(sum(member.cpu_times()[:2]) for member in family)
-
-        before = -1.0
-        while (now := used()) - before > 0.15:
-            before = now
-            time.sleep(1)
+        os.write(self.process.stdin.fileno(), b"?")
+        self.wait_for_answer()
 
     def copy(self):
-        """Checkpoints and restores with runsc alone. Returns the seconds that this took."""
-        image, quiet = self.folder / "image", {"check": True, "stdin": subprocess.DEVNULL}
-        with open(self.folder / "log", "a") as log:
-            quiet |= {"stdout": log, "stderr": log}
-            start = time.perf_counter()
-            save = ["checkpoint", "--compression=none", "--leave-running", "--image-path", image]
-            subprocess.run(self.runsc(*save, "kernel"), **quiet)
-            restore = ["restore", "--detach", "--bundle", self.folder, "--image-path", image]
-            subprocess.run(self.runsc(*restore, "copy"), **quiet)
-            seconds = time.perf_counter() - start
-            subprocess.run(self.runsc("delete", "--force", "copy"), **quiet)
-        shutil.rmtree(image)
-        return seconds
+        """With runsc alone. Returns the milliseconds to checkpoint, restore, and get an answer."""
+        image = self.folder / "image"
+        reader, writer = os.pipe()
+        os.write(writer, b"?")
+
+        def runsc(*arguments):
+            with open(self.folder / "log", "a") as log:
+                files = {"stdin": reader, "stdout": log, "stderr": log}
+                subprocess.run(self.runsc(*arguments), check=True, **files)
+
+        save = ["checkpoint", "--compression=none", "--leave-running", "--image-path", image]
+        restore = ["restore", "--detach", "--bundle", self.folder, "--image-path", image]
+        took = [timed(runsc, *save, "kernel"), timed(runsc, *restore, "copy")]
+        try:
+            return [*took, timed(self.wait_for_answer)]
+        finally:
+            runsc("delete", "--force", "copy")
+            os.close(reader)
+            os.close(writer)
+            shutil.rmtree(image)
 
     def close(self):
         if self.shared:
