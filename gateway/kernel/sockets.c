@@ -89,6 +89,9 @@ static void follow_probe(gw_kernel *self, const kp_message *message)
         gw_timer_start(&self->probe.again, self->probe.delay_ms);
         if (self->probe.delay_ms < LAST_PROBE_DELAY_MS)
             self->probe.delay_ms *= 2;
+    } else if (self->probe.idle) {
+        /* The reply is late, or an interrupt landed in the probe's handler and there is none. */
+        gw_timer_start(&self->probe.again, LAST_PROBE_DELAY_MS / 2);
     }
 }
 
