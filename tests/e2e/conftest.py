@@ -10,12 +10,13 @@ import contextlib
 import fcntl
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 
 pytest.register_assert_rewrite("harness", "footprint")
 
-from harness import Gateway  # noqa: E402
+from harness import WAIT_S, Gateway  # noqa: E402
 
 LOG_TAIL_BYTES = 6000
 live_gateways = []
@@ -23,14 +24,15 @@ live_gateways = []
 
 @pytest.fixture(scope="session")
 def prepared_state(tmp_path_factory):
-    """A state folder in which the default template has booted. The workers share it."""
+    """A state folder in which the default template has booted. The workers share it, and so do
+    runs that name one path in CELLGATE_PREPARED_STATE."""
     base = tmp_path_factory.getbasetemp()
     base = base.parent if "PYTEST_XDIST_WORKER" in os.environ else base
-    prepared = base / "prepared-state"
-    with open(base / "prepared-state.lock", "w") as lock:
+    prepared = Path(os.environ.get("CELLGATE_PREPARED_STATE", base / "prepared-state"))
+    with open(f"{prepared}.lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not prepared.exists():
-            with contextlib.closing(Gateway()) as first:
+            with contextlib.closing(Gateway("--start-timeout", WAIT_S)) as first:
                 first.start().wait_for_pool()
                 first.stop()
                 subprocess.run(["cp", "-a", first.state_dir, prepared], check=True)
