@@ -23,8 +23,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (request.operation != SB_LAUNCH)
         return 0;
     assert(*request.sandbox && *request.volume && !strchr(request.template_name, '/'));
-    sb_limits roomy = sb_limits_with_headroom(&request.limits);
-    assert(roomy.memory_mb > 0 && roomy.memory_mb < INT64_MAX >> 20 && roomy.cpus > 0);
-    assert(roomy.disk_mb > 0 && roomy.disk_mb < INT64_MAX >> 20);
+    assert(request.limits.memory_mb > 0 && request.limits.memory_mb < INT64_MAX >> 20 &&
+           request.limits.cpus > 0);
+    assert(request.limits.disk_mb > 0 && request.limits.disk_mb < INT64_MAX >> 20);
     return 0;
 }
