@@ -87,7 +87,8 @@ static void launch_fresh(gw_op *op)
     gw_session *session = op->session;
     gw_kernel_plan plan = gw_template_plan(op->template, op->cold);
     json_auto_t *imprint = gw_must(json_deep_copy(plan.imprint));
-    json_object_update(json_object_get(imprint, "env"), session->facts.env);
+    if (!plan.snapshot)
+        json_object_update(json_object_get(imprint, "env"), session->facts.env);
     plan.imprint = imprint;
     plan.volume = *session->body.volume ? session->body.volume : NULL;
     start(op, &plan, plan.snapshot ? "restore" : "cold");

@@ -171,6 +171,9 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
     session->counting = session->shutdown_asked = false;
     gw_interrupt_stop(session);
     if (replaced_kernel) {
+        /* A cell that this cuts off must not undo it in turn. */
+        if (session->cells)
+            gw_snapshot_release(&session->cells->guard);
         let_kernel_go(session, &replaced_kernel);
         gw_pending_fail(session, true, "the session was rolled back");
     }

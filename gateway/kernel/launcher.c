@@ -120,7 +120,10 @@ static void conclude(call *self)
     while (failures[kind].cause && failures[kind].cause != cause)
         kind++;
     gw_error error = {0};
-    gw_fail(&error, failures[kind].status, failures[kind].code, "%s",
+    gw_fail(&error, failures[kind].status, failures[kind].code, "%s%s",
+            failures[kind].status == 507 ? "There is no room left: delete sessions, snapshots or "
+                                           "files, or enlarge the state folder's disk. "
+                                         : "",
             gw_json_get_text(self->answer.body, "message"));
     finish(self, cause ? &error : NULL);
 }

@@ -85,6 +85,8 @@ void gw_kernel_open_stream(gw_kernel *kernel);
 void gw_kernel_close_stream(gw_kernel *kernel);
 void gw_kernel_call(gw_kernel *kernel, sb_service service, kp_span arguments,
                     gw_kernel_returned *returned);
+/* A new object, without what is only for the kernel's boot. */
+json_t *gw_kernel_variables(const gw_kernel *kernel);
 void gw_words_add(kp_buffer *words, const char *word);
 /* Appends a program, as stream.h describes it. */
 void gw_words_add_program(kp_buffer *words, const char *folder, const json_t *argv,

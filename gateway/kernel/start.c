@@ -131,7 +131,10 @@ void gw_kernel_connected(gw_kernel *kernel)
     if (has(kernel, "agent") && (kernel->copy || kernel->argv)) {
         if (kernel->copy)
             make_key(kernel);
-        adopt(kernel, NULL, kernel->fresh, adopted);
+        /* Named again, the variables that it booted with are not taken for thread counts to size.
+         */
+        json_auto_t *env = kernel->argv ? gw_kernel_variables(kernel) : NULL;
+        adopt(kernel, env, kernel->fresh, adopted);
         gw_kernel_use_key(kernel, gw_json_get_text(kernel->imprint, "key"));
         return;
     }
@@ -243,6 +246,19 @@ static void limits_set(void *context, sb_answer *answer, const gw_error *error)
     tailored(self);
 }
 
+/* A new object of those that it was not given before. A copy's code may have changed the others. */
+static json_t *note_variables(gw_kernel *self, const json_t *env)
+{
+    json_t *known = json_object_get(self->imprint, "env"), *news = json_object(), *value;
+    const char *name;
+    json_object_foreach ((json_t *)env, name, value) {
+        if (!json_equal(value, json_object_get(known, name)))
+            json_object_set(news, name, value);
+    }
+    json_object_update(known, news);
+    return news;
+}
+
 void gw_kernel_tailor(gw_kernel *kernel, const sb_limits *limits, const json_t *env)
 {
     sb_limits old = kernel->request.limits;
@@ -262,10 +278,10 @@ void gw_kernel_tailor(gw_kernel *kernel, const sb_limits *limits, const json_t *
         kernel->holds++;
         gw_launcher_call(kernel->kernels->launcher, &request, limits_set, kernel);
     }
-    json_object_update(json_object_get(kernel->imprint, "env"), (json_t *)env);
-    if (has(kernel, "agent") && (json_object_size(env) || old.cpus != limits->cpus)) {
+    json_auto_t *news = note_variables(kernel, env);
+    if (has(kernel, "agent") && (json_object_size(news) || old.cpus != limits->cpus)) {
         kernel->tailoring++;
-        adopt(kernel, env, false, variables_set);
+        adopt(kernel, news, false, variables_set);
     }
     char most[32];
     int size = snprintf(most, sizeof most, "%lld", (long long)limits->processes);

@@ -163,6 +163,13 @@ void gw_words_add_program(kp_buffer *words, const char *folder, const json_t *ar
     }
 }
 
+json_t *gw_kernel_variables(const gw_kernel *kernel)
+{
+    json_t *variables = gw_must(json_copy(json_object_get(kernel->imprint, "env")));
+    json_object_del(variables, "CELLGATE_PRELOAD");
+    return variables;
+}
+
 sb_channel *gw_kernel_run(gw_kernel *kernel, const char *folder, const char *const *argv,
                           const json_t *env, bool with_stdin, const sb_channel_handlers *handlers,
                           void *context)
@@ -170,8 +177,7 @@ sb_channel *gw_kernel_run(gw_kernel *kernel, const char *folder, const char *con
     json_auto_t *arguments = json_array();
     for (; *argv; argv++)
         json_array_append_new(arguments, gw_must(json_string_nocheck(*argv)));
-    json_auto_t *variables = gw_must(json_copy(json_object_get(kernel->imprint, "env")));
-    json_object_del(variables, "CELLGATE_PRELOAD");
+    json_auto_t *variables = gw_kernel_variables(kernel);
     json_object_update(variables, (json_t *)env);
     kp_buffer_auto words = {.limit = SB_MAX_ARGUMENT_BYTES};
     gw_words_add(&words, with_stdin ? "stdin" : "");

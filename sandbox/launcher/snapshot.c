@@ -1,8 +1,11 @@
 /* Snapshots. The manifest is written last, so a folder without one is no snapshot. */
 #include <errno.h>
 #include <fcntl.h>
+#include <linux/magic.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "sandbox/copy.h"
@@ -14,9 +17,33 @@
 sb_limits sb_limits_with_headroom(const sb_limits *limits)
 {
     sb_limits roomy = *limits;
-    roomy.memory_mb += 256 + limits->memory_mb / 4;
+    roomy.memory_mb += 256 + limits->memory_mb;
     roomy.cpus = limits->cpus < 4 ? 4 : limits->cpus;
     return roomy;
+}
+
+/* A file in memory counts against the cgroup that wrote it for as long as it exists, so the
+ * runtime's files give way to copies of our own. */
+static int take_over_files(void)
+{
+    struct statfs system;
+    SB_TREE_NAMES names = {0};
+    SB_TREE_FD folder = open(SB_STAGE_SNAPSHOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0 || fstatfs(folder, &system) < 0)
+        return -errno;
+    int result = system.f_type == TMPFS_MAGIC ? sb_tree_list(folder, &names) : 0;
+    for (size_t i = 0; result == 0 && i < names.count; i++) {
+        SB_TREE_FD theirs = openat(folder, names.items[i], O_RDONLY | O_CLOEXEC);
+        SB_TREE_FD ours =
+            theirs < 0 || unlinkat(folder, names.items[i], 0) < 0
+                ? -1
+                : openat(folder, names.items[i], O_WRONLY | O_CREAT | O_CLOEXEC, 0644);
+        ssize_t moved = ours < 0 ? -1 : 1;
+        while (moved > 0)
+            moved = sendfile(ours, theirs, NULL, INT_MAX);
+        result = moved < 0 ? -errno : 0;
+    }
+    return result;
 }
 
 static int save_memory(sb_job *job, const json_t *record)
@@ -29,6 +56,11 @@ static int save_memory(sb_job *job, const json_t *record)
                              "--image-path=" SB_STAGE_SNAPSHOT, NULL};
     int result = sb_runtime_run(host->runtime, host->program, command, job->request.sandbox,
                                 &(sb_program){.limit_s = SB_STEP_LIMIT_S}, &job->error);
+    if (result == 0 && (result = take_over_files()) < 0)
+        sb_fail_call(&job->error, result, "cannot write the snapshot");
+    SB_TREE_FD folder = open(SB_STAGE_SNAPSHOT, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (result < 0)
+        (void)sb_tree_empty(folder); /* Its removal tries again. */
     /* One that has grown into the headroom must not keep it. */
     if (sb_cgroup_limit(&cgroup, &job->request.limits) < 0) {
         (void)sb_cgroup_destroy(&cgroup); /* Its removal tries again. */

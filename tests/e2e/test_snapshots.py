@@ -188,3 +188,21 @@ def test_a_rollback_to_a_damaged_snapshot_changes_nothing(private):
             response = private.post(path, json={"snapshot": snapshot})
             assert not response.ok and "damaged" in response.json()["error"]["message"]
         assert session.value(BOTH) == ["current"] * 2
+
+
+def test_a_fork_keeps_a_variable_that_its_code_changed(gateway):
+    with gateway.create(env={"MODE": "asked"}) as session:
+        session.run("import os; os.environ['MODE'] = 'changed'")
+        with session.fork()[0] as copy:
+            assert copy.value("os.environ['MODE']") == "changed"
+
+
+def test_a_state_folder_in_memory_does_not_count_against_the_session(start_gateway):
+    gateway = start_gateway(
+        "--preload", "", "--env.OMP_NUM_THREADS", 3, prepared=False, started=False
+    )
+    gateway.use_small_disk(800)
+    session = gateway.start().create(limits={"memory_mb": 256})
+    session.run("import os; hoard = os.urandom(120 << 20)")
+    session.snapshot()
+    assert session.value("len(hoard), os.environ['OMP_NUM_THREADS']") == [120 << 20, "3"]
