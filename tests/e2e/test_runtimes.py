@@ -46,7 +46,9 @@ def test_the_code_is_still_confined(gateway, session):
     status = dict(line.split(":\t") for line in session.value("list(open('/proc/self/status'))"))
     assert (int(status["CapBnd"], 16), int(status["NoNewPrivs"])) == (0, 1)
     assert session.value("os.getuid(), bool(os.statvfs('/').f_flag & os.ST_RDONLY)") == [1000, True]
-    assert not session.value(f"os.path.exists('{gateway.folder}') or os.path.exists('/proc/{os.getpid()}')")
+    assert not session.value(
+        f"os.path.exists('{gateway.folder}') or os.path.exists('/proc/{os.getpid()}')"
+    )
     assert gateway.token not in str(session.value("dict(os.environ)"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert session.value(f"socket.socket().connect_ex({listener.getsockname()})") != 0
@@ -56,7 +58,9 @@ def test_limits_hold_and_nothing_is_left(gateway):
     before = gateway.footprint.all_sandboxes()
     with gateway.create(limits={"memory_mb": 200, "processes": 40}) as session:
         session.run("import subprocess; children = []")
-        result = session.execute("for _ in range(99): children.append(subprocess.Popen(['sleep', '99']))")
+        result = session.execute(
+            "for _ in range(99): children.append(subprocess.Popen(['sleep', '99']))"
+        )
         assert result["error"]["ename"] == "BlockingIOError"
         assert 10 < session.value("len(children)") < 40
         assert session.describe()["usage"]["memory_mb"] > 20
