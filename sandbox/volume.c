@@ -20,6 +20,7 @@
 
 #define MOUNT_POINT SB_STAGE "/volume"
 #define DEVICE SB_STAGE "/loop"
+#define BLOCK_BYTES 4096
 #define ATTACH_LIMIT_MS 60000
 #define ATTACH_RETRY_MS 2
 
@@ -67,6 +68,14 @@ static int open_device(int number)
     return fd < 0 ? -errno : fd;
 }
 
+/* An overlay claims that it can, whatever lies below it, and the device would then fail. */
+static bool can_read_directly(const char *folder)
+{
+    static _Alignas(BLOCK_BYTES) char block[BLOCK_BYTES];
+    SB_TREE_FD fd = open(sb_path_of("%s/disk.img", folder).text, O_RDONLY | O_DIRECT | O_CLOEXEC);
+    return fd >= 0 && read(fd, block, sizeof block) == sizeof block;
+}
+
 static int attach_new(const char *folder, int image)
 {
     SB_TREE_FD control = open("/dev/loop-control", O_RDWR | O_CLOEXEC);
@@ -78,9 +87,10 @@ static int attach_new(const char *folder, int image)
         return -errno;
     int device = open_device(number);
     /* Direct I/O keeps a second copy of every page out of memory. */
-    struct loop_config config = {.fd = (unsigned)image,
-                                 .block_size = 4096,
-                                 .info.lo_flags = LO_FLAGS_AUTOCLEAR | LO_FLAGS_DIRECT_IO};
+    struct loop_config config = {
+        .fd = (unsigned)image, .block_size = BLOCK_BYTES, .info.lo_flags = LO_FLAGS_AUTOCLEAR};
+    if (can_read_directly(folder))
+        config.info.lo_flags |= LO_FLAGS_DIRECT_IO;
     if (device < 0 || ioctl(device, LOOP_CONFIGURE, &config) == 0)
         return device;
     int result = -errno;
