@@ -90,7 +90,8 @@ static int copy_link(const walk *self, int from, int to, const char *name)
 
 static int copy_folder(walk *self, int from, int to, int depth);
 
-/* What an entry is, is asked of the open file, so replacing it meanwhile gains nothing. */
+/* What an entry is, is asked of the open file, so replacing it meanwhile gains nothing. The gateway
+ * can write to a new volume, so no link is followed on that side either. */
 static int copy_entry(walk *self, int from, int to, const char *name, int depth)
 {
     SB_TREE_FD source = openat(from, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
@@ -105,13 +106,15 @@ static int copy_entry(walk *self, int from, int to, const char *name, int depth)
         return copy_file(self, source, to, name, &status);
     if (S_ISFIFO(status.st_mode))
         return mkfifoat(to, name, status.st_mode & 0777) < 0 ||
-                       fchownat(to, name, self->copy->user, self->copy->group, 0) < 0
+                       fchownat(to, name, self->copy->user, self->copy->group,
+                                AT_SYMLINK_NOFOLLOW) < 0
                    ? -errno
                    : 0;
     if (!S_ISDIR(status.st_mode))
         return 0;
-    SB_TREE_FD folder =
-        mkdirat(to, name, 0700) < 0 ? -1 : openat(to, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    SB_TREE_FD folder = mkdirat(to, name, 0700) < 0
+                            ? -1
+                            : openat(to, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     int result = folder < 0 ? -errno : copy_folder(self, source, folder, depth + 1);
     return result < 0 ? result : copy_attributes(self, folder, &status);
 }
