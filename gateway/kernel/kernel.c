@@ -109,6 +109,10 @@ static void wind_up(void *context)
 {
     gw_kernel *self = context;
     gw_kernel_close_stream(self);
+    /* Nobody should wait for a launch that would only be undone. */
+    if (!self->handlers && self->holds &&
+        gw_launcher_withdraw(self->kernels->launcher, &self->request))
+        self->holds--;
     if (self->handlers)
         self->handlers->ended(self->context, self->why);
     else if (self->holds == 0)

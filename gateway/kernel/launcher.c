@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/queue.h>
 #include <sys/sysinfo.h>
 #include <unistd.h>
 
@@ -19,6 +20,7 @@
 #define CALL_LIMIT_MS (3600 * 1000)
 #define REMOVE_TRIES 5
 #define REMOVE_RETRY_MS 200
+#define REMOVE_LAST_RETRY_MS 60000
 
 typedef enum { LIGHT, HEAVY, BACKGROUND, LANES } lane_kind;
 
@@ -36,11 +38,22 @@ typedef struct call {
     kp_buffer text;
 } call;
 
+typedef struct removal {
+    LIST_ENTRY(removal) entry;
+    gw_launcher *launcher;
+    sb_request request;
+    int64_t tries;
+    gw_timer retry;
+    gw_done *done;
+    void *context;
+} removal;
+
 struct gw_launcher {
     gw_loop *loop;
     int socket;
     gw_timer turn;
-    size_t open; /* Calls and removals. */
+    size_t open; /* Calls, and removals that have not been reported. */
+    LIST_HEAD(, removal) removals;
     struct {
         call *first, **end;
         int free_slots;
@@ -194,12 +207,23 @@ gw_launcher *gw_launcher_new(gw_loop *loop, int socket)
     return self;
 }
 
+static void end_removal(removal *self)
+{
+    gw_timer_stop(&self->retry);
+    LIST_REMOVE(self, entry);
+    free(self);
+}
+
 void gw_launcher_destroy(gw_launcher **launcher_p)
 {
     gw_launcher *self = *launcher_p;
     if (!self)
         return;
     assert(self->open == 0);
+    for (removal *left = LIST_FIRST(&self->removals), *next; left; left = next) {
+        next = LIST_NEXT(left, entry);
+        end_removal(left);
+    }
     gw_timer_stop(&self->turn);
     close(self->socket);
     free(self);
@@ -226,29 +250,41 @@ void gw_launcher_call(gw_launcher *launcher, const sb_request *request, gw_answe
     gw_timer_start(&launcher->turn, 0);
 }
 
-typedef struct {
-    gw_launcher *launcher;
-    sb_request request;
-    int tries;
-    gw_timer retry;
-    gw_done *done;
-    void *context;
-} removal;
+bool gw_launcher_withdraw(gw_launcher *launcher, const sb_request *request)
+{
+    lane_kind kind = lane_of(request);
+    for (call **link = &launcher->lanes[kind].first, *self; (self = *link); link = &self->next) {
+        if (self->request.operation != SB_LAUNCH ||
+            strcmp(self->request.sandbox, request->sandbox) != 0)
+            continue;
+        *link = self->next;
+        if (!self->next)
+            launcher->lanes[kind].end = link;
+        launcher->open--;
+        free(self);
+        return true;
+    }
+    return false;
+}
 
 static void removed(void *context, sb_answer *answer, const gw_error *error)
 {
     (void)answer;
     removal *self = context;
-    if (error && ++self->tries < REMOVE_TRIES) {
-        gw_timer_start(&self->retry, (int64_t)REMOVE_RETRY_MS * self->tries);
-        return;
+    self->tries++;
+    if (self->tries == REMOVE_TRIES || (!error && self->tries < REMOVE_TRIES)) {
+        if (error)
+            gw_log(GW_LOG_ERROR, "remove.failed", "cause", error->message);
+        if (self->done)
+            self->done(self->context, error);
+        self->launcher->open--;
     }
+    int64_t delay_ms = REMOVE_RETRY_MS * self->tries;
     if (error)
-        gw_log(GW_LOG_ERROR, "remove.failed", "cause", error->message);
-    if (self->done)
-        self->done(self->context, error);
-    self->launcher->open--;
-    free(self);
+        gw_timer_start(&self->retry,
+                       delay_ms < REMOVE_LAST_RETRY_MS ? delay_ms : REMOVE_LAST_RETRY_MS);
+    else
+        end_removal(self);
 }
 
 static void try_removal(void *context)
@@ -267,6 +303,7 @@ void gw_launcher_remove(gw_launcher *launcher, const char *sandbox, const char *
     gw_id_copy(self->request.volume, volume);
     gw_id_copy(self->request.snapshot, snapshot);
     gw_timer_init(&self->retry, launcher->loop, try_removal, self);
+    LIST_INSERT_HEAD(&launcher->removals, self, entry);
     launcher->open++;
     try_removal(self);
 }

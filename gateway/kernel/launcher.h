@@ -22,8 +22,10 @@ bool gw_launcher_is_idle(const gw_launcher *launcher);
 /* `done` is called exactly once, and not before this returns. */
 void gw_launcher_call(gw_launcher *launcher, const sb_request *request, gw_answer_done *done,
                       void *context);
-/* Each id may be NULL, and so may `done`. A removal that keeps failing is logged, and left to the
- * next start. */
+/* Drops a launch that still waits for its turn. Its `done` is then not called. */
+bool gw_launcher_withdraw(gw_launcher *launcher, const sb_request *request);
+/* Each id may be NULL, and so may `done`. A removal that keeps failing is logged and reported, and
+ * then tried again now and then for as long as the gateway runs. */
 void gw_launcher_remove(gw_launcher *launcher, const char *sandbox, const char *volume,
                         const char *snapshot, gw_done *done, void *context);
 
