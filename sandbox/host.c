@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mount.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -15,6 +16,8 @@
 #include "sandbox/stage.h"
 
 #define FIRST_RELEASE_THAT_CHECKPOINTS 20240729
+/* runsc moves its standard streams to 256 and up. The rest is room to work in. */
+#define LEAST_OPEN_FILES 512
 
 static int find_runtime(const char *name, const char *data_dir, sb_host *host, sb_error *error)
 {
@@ -63,6 +66,17 @@ static int probe_namespaces(const sb_host *host, sb_error *error)
                               : "start cellgate as root, or let ordinary users make them");
 }
 
+static int probe_open_files(sb_error *error)
+{
+    struct rlimit files;
+    if (getrlimit(RLIMIT_NOFILE, &files) < 0 || files.rlim_max >= LEAST_OPEN_FILES)
+        return 0;
+    return sb_fail(error, -EMFILE,
+                   "the hard limit on open files is %llu, and sandboxes need at least %d: raise it "
+                   "with `ulimit -n`, LimitNOFILE or the container's --ulimit",
+                   (unsigned long long)files.rlim_max, LEAST_OPEN_FILES);
+}
+
 static void probe_checkpoints(sb_host *host)
 {
     const char *date = strstr(host->version, "20");
@@ -101,8 +115,8 @@ int sb_host_probe(const char *runtime, const char *data_dir, sb_host *out, sb_er
 {
     sb_host host = {.root = geteuid() == 0};
     int result = find_runtime(runtime, data_dir, &host, error);
-    if (result < 0 || (result = read_version(&host, error)) < 0 ||
-        (result = probe_namespaces(&host, error)) < 0)
+    if (result < 0 || (result = probe_open_files(error)) < 0 ||
+        (result = read_version(&host, error)) < 0 || (result = probe_namespaces(&host, error)) < 0)
         return result;
     probe_checkpoints(&host);
     probe_cgroups(&host);
