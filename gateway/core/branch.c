@@ -92,6 +92,9 @@ static void rolled_back(void *context, const gw_error *error)
         json_decref(session->facts.env);
         session->facts.env = json_incref(json_object_get(op->snapshot->record, "env"));
         session->state_lost = false;
+        /* The cell that this ended must not take the session back to its own guard. */
+        if (session->cells)
+            gw_snapshot_release(&session->cells->guard);
         gw_session_store_anyway(session);
         gw_history_copy(session->core->gateway->history, op->snapshot->id, session->facts.id);
         gw_session_report(

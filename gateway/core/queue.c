@@ -232,8 +232,18 @@ static void undone(void *context, const gw_error *error)
     leave(self);
 }
 
+static void undo(gw_op *op)
+{
+    const gw_cell *self = op->context;
+    if (self->guard)
+        gw_op_rollback.run(op);
+    else
+        gw_op_finish(op, NULL);
+}
+
 void gw_cell_conclude(gw_cell *cell, const char *cause)
 {
+    static const gw_op_kind undo_kind = {.name = "rollback", .run = undo};
     gw_session *session = cell->session;
     gw_error ignored;
     gw_timer_stop(&cell->timer);
@@ -249,7 +259,7 @@ void gw_cell_conclude(gw_cell *cell, const char *cause)
         gw_cell_finish(cell);
     } else if (cell->guard && cell->status != GW_CELL_OK && gw_session_check(session, &ignored)) {
         cell->undoing = true;
-        gw_op_add(session, &gw_op_rollback, &cell->caller, true, undone, cell)->snapshot =
+        gw_op_add(session, &undo_kind, &cell->caller, true, undone, cell)->snapshot =
             gw_snapshot_hold(cell->guard);
     } else {
         leave(cell);
