@@ -8,6 +8,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
+import pytest
 from footprint import opened, read, settle
 from harness import WAIT_S, at_once, is_sanitized, refusal, wait_for
 
@@ -27,6 +28,7 @@ def test_twenty_sessions_start_and_run_at_once_and_no_output_crosses(gateway):
             assert result["result"] == str(number)
 
 
+@pytest.mark.timeout(900)
 def test_200_cycles_leave_descriptors_and_memory_flat(start_gateway):
     gateway = start_gateway()
 
@@ -43,6 +45,8 @@ def test_200_cycles_leave_descriptors_and_memory_flat(start_gateway):
     def descriptors():
         return {pid: len(opened(pid)) for pid in gateway.footprint.processes()}
 
+    with gateway.create():
+        assert {"cgroups", "loop devices", "sandbox folders"} < set(gateway.footprint.leftovers())
     cycles(20)
     before, memory_kb = descriptors(), gateway.memory_kb("RssAnon")
     cycles(180)
