@@ -4,7 +4,7 @@
 
 #include "gateway/core/session.h"
 
-#define GW_MAX_COMMANDS 64 /* Of one session at once. */
+#define GW_MAX_COMMANDS 64                             /* Of one session at once. */
 #define GW_MAX_COMMAND_BYTES (((size_t)128 << 10) - 1) /* The most that one argument holds. */
 #define GW_MAX_COMMAND_INPUT ((size_t)64 << 20) /* That may wait for one command to read it. */
 
