@@ -237,7 +237,7 @@ bool gw_bridge_run(const gw_remote *remote, const gw_remote_kernel_plan *plan, g
     gw_watch_stop(&self.signal_watch);
     gw_timer_stop(&self.launcher_timer);
     gw_ports_close(&self.ports, true);
-    gw_uplink_destroy(&self.uplink);
+    gw_uplink_destroy(&self.uplink, self.outcome == RESTART);
     bool succeeded = started && leave_session(&self, plan->session);
     while (self.zeromq && zmq_ctx_term(self.zeromq) < 0 && errno == EINTR)
         continue;

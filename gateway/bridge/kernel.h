@@ -4,7 +4,7 @@
 #include "gateway/cli/remote.h"
 #include "kernelproto/connection.h"
 
-/* Long enough for Jupyter to start the bridge again, which is how it restarts a kernel. */
+/* Long enough to connect again, or for Jupyter to replace a bridge that it has killed. */
 #define GW_DEFAULT_LINGER_S 5
 
 typedef struct {

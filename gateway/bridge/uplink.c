@@ -242,7 +242,7 @@ gw_uplink *gw_uplink_new(gw_loop *loop, const gw_remote *remote, const char *ker
     return uplink;
 }
 
-void gw_uplink_destroy(gw_uplink **uplink_p)
+void gw_uplink_destroy(gw_uplink **uplink_p, bool returning)
 {
     gw_uplink *uplink = *uplink_p;
     if (!uplink)
@@ -250,7 +250,8 @@ void gw_uplink_destroy(gw_uplink **uplink_p)
     uplink->ending = true;
     gw_timer_stop(&uplink->retry_timer);
     if (uplink->websocket) {
-        gw_websocket_close(uplink->websocket, GW_CLOSE_NORMAL, "");
+        gw_websocket_close(uplink->websocket, returning ? GW_CLOSE_RESTARTING : GW_CLOSE_NORMAL,
+                           "");
         gw_websocket_flush(uplink->websocket);
         gw_websocket_destroy(&uplink->websocket);
     }

@@ -21,7 +21,8 @@ typedef struct {
 /* Connects in the background. `remote`, `kernel_path` and `handlers` must outlive it. */
 gw_uplink *gw_uplink_new(gw_loop *loop, const gw_remote *remote, const char *kernel_path,
                          const gw_uplink_handlers *handlers, void *context);
-/* Call it outside the loop's handlers. It waits for an attempt that is under way. */
-void gw_uplink_destroy(gw_uplink **uplink_p);
+/* Call it outside the loop's handlers. It waits for an attempt that is under way. `returning`
+ * asks the gateway to wait for a successor. */
+void gw_uplink_destroy(gw_uplink **uplink_p, bool returning);
 /* Holds the message until it can be sent. False if too much waits already. */
 bool gw_uplink_send(gw_uplink *uplink, kp_message *message);

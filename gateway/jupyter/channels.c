@@ -109,6 +109,7 @@ static void on_ended(void *context, const gw_error *why)
     bool revoked = why->status == 401 || why->status == 403;
     if (revoked)
         gw_backlog_clear(self->backlog);
+    self->door->stopping |= why->status == 503;
     gw_close_code code = why->status == 404 ? GW_CLOSE_NORMAL : GW_CLOSE_RESTARTING;
     wind_up(self, revoked ? GW_CLOSE_POLICY : code, why->message);
 }
@@ -138,9 +139,13 @@ static void limit_away(gw_jupyter *door, const gw_session *session)
         free_channel(first);
 }
 
-static void go_away(channel *self)
+/* `returning` is for when the client, or the gateway, has said that it is restarting. */
+static void go_away(channel *self, bool returning)
 {
-    gw_linger_client_left(self->door, self->session);
+    if (returning)
+        gw_linger_await_client(self->door, self->session);
+    else
+        gw_linger_client_left(self->door, self->session);
     if (!is_away(self))
         return;
     if (!self->client || !*self->name) {
@@ -186,7 +191,7 @@ static void on_closed(void *context, unsigned code, const char *reason)
     release_socket(self);
     self->prompt_wait_ms =
         code == GW_CLOSE_ABNORMAL ? GW_PROMPT_AFTER_LOSS_MS : GW_PROMPT_AFTER_CLOSE_MS;
-    go_away(self);
+    go_away(self, code == GW_CLOSE_RESTARTING);
 }
 
 /* The old socket is likely half dead, so nothing waits for it. */
@@ -226,7 +231,7 @@ static void on_upgraded(void *context, gw_socket *socket, kp_span early)
     if (socket)
         take_socket(self, socket, taken.framing, early);
     if (!self->websocket) {
-        go_away(self);
+        go_away(self, false);
     } else if (!self->client) {
         wind_up(self, GW_CLOSE_TRY_LATER, "the client ended while it was connecting");
     } else {

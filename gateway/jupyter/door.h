@@ -10,6 +10,7 @@ typedef struct gw_jupyter {
     gw_gateway *gateway;
     TAILQ_HEAD(, gw_channel) channels;
     LIST_HEAD(, gw_countdown) countdowns;
+    bool stopping; /* The gateway has sent its clients away, so they are not to blame. */
 } gw_jupyter;
 
 extern const gw_route gw_jupyter_kernelspec_routes[], gw_jupyter_kernel_routes[],

@@ -28,7 +28,7 @@ static void free_countdown(countdown *self)
 static void on_time(void *context)
 {
     countdown *self = context;
-    if (!gw_session_facts_of(self->session)->deleted &&
+    if (!self->door->stopping && !gw_session_facts_of(self->session)->deleted &&
         !gw_channels_any_open(self->door, self->session))
         gw_session_delete(self->session, GW_SELF, NULL, NULL);
     free_countdown(self);

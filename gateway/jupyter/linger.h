@@ -5,7 +5,7 @@
 #include "gateway/jupyter/door.h"
 
 #define GW_MAX_LINGER_S 604800
-/* The least time for a client to connect after the kernel's start, or the gateway's. */
+/* The least time for a client to connect after the kernel's start, the gateway's or its own. */
 #define GW_AWAIT_CLIENT_S 60
 
 /* Stores the time with the session, and awaits its client. */
