@@ -25,6 +25,7 @@ def test_limits_freezing_and_removal(start_gateway):
     gateway.kill()
     wait_for(gateway.footprint.is_still, "the launcher to freeze the sandbox")
     gateway.start()
+    session.wait_for_state("idle")
     session.act("hibernate")
     assert session.value("x") == 42
 
