@@ -53,6 +53,7 @@ static void make_copies(void *context, const gw_error *error)
     json_t *ids = json_array();
     for (size_t i = 0; i < self->count; i++) {
         self->copies[i] = gw_session_hold(gw_session_make(source->core, &plan));
+        self->copies[i]->state_lost = source->state_lost;
         json_array_append_new(ids, json_string(self->copies[i]->facts.id));
         self->unfinished++;
         gw_session_begin(self->copies[i], &self->caller, op->snapshot, fork_step_done, self);

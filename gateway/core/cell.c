@@ -108,8 +108,14 @@ void gw_cell_finish(gw_cell *cell)
     kp_buffer_release(&cell->code);
     kp_buffer_release(&cell->stdin_lines);
     kp_buffer_release(&cell->directions);
-    session->loss_told |= cell->state_lost && cell->queued;
+    session->loss_told |= cell->state_lost && cell->queued && !cell->unheard;
     free(cell);
+}
+
+void gw_cell_abandon(gw_cell *cell)
+{
+    cell->unheard = true;
+    gw_cell_cancel(cell);
 }
 
 void gw_cell_forget(gw_cell **cell_p)

@@ -45,6 +45,8 @@ gw_cell *gw_cell_submit(gw_session *session, const gw_caller *caller, const gw_c
                         const gw_cell_handlers *handlers, void *context, gw_error *error);
 /* Ends a queued cell, or interrupts a running one. `done` follows later. */
 void gw_cell_cancel(gw_cell *cell);
+/* The same, when nobody will read its result. The next result then reports lost variables. */
+void gw_cell_abandon(gw_cell *cell);
 /* The cell goes on, and no handler is called again. */
 void gw_cell_forget(gw_cell **cell_p);
 /* A cell that is queued or running, or NULL. Finished ones are in the history. */

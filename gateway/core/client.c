@@ -187,7 +187,7 @@ static bool admit(gw_client *self, const kp_message *message, kp_span route, gw_
     if (session->pending_count >= GW_MAX_OPEN_REQUESTS || route.size > GW_MAX_ROUTE_BYTES ||
         session->pending_bytes + message->size > MAX_OPEN_REQUEST_BYTES)
         return gw_fail(error, 429, "queue_full", "too many requests are waiting for the kernel");
-    if (!gw_session_check(session, error))
+    if (!gw_session_check(session, error) || !gw_session_may_queue(session, message->size, error))
         return false;
     if (message->channel == KP_SHELL && kp_message_is(message, "execute_request"))
         return (*cell = audit_execution(self, message, error)) != NULL;

@@ -4,7 +4,6 @@
 #include "gateway/egress/policy.h"
 #include "gateway/store/history.h"
 
-#define MAX_RULES 256
 #define MAX_RULE_BYTES 300
 #define SNAPSHOT_NAME_SIZE 129
 #define FULL_RETRY_S 5
@@ -139,11 +138,11 @@ static bool read_network(gw_core *core, kp_span object, gw_session_plan *plan, g
     json_array_clear(plan->allow);
     for (size_t cursor = 0; kp_json_next(allow, &cursor, NULL, &item);) {
         char rule[MAX_RULE_BYTES];
-        if (json_array_size(plan->allow) == MAX_RULES ||
+        if (json_array_size(plan->allow) == GW_MAX_RULES ||
             !kp_json_read_name(item, rule, sizeof rule))
             return gw_fail(error, 400, "invalid_request",
                            "\"network.allow\" takes up to %d strings, such as \"example.org:443\".",
-                           MAX_RULES);
+                           GW_MAX_RULES);
         json_array_append_new(plan->allow, json_string(rule));
     }
     gw_error ignored; /* A template that is no longer configured allows nothing. */

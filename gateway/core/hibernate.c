@@ -10,6 +10,7 @@ static void give_up(gw_op *op, const gw_error *error)
         gw_log(GW_LOG_WARNING, "session.left_running", "session", session->facts.id, "cause",
                error->message);
         gw_session_store_anyway(session);
+        gw_interrupt_stop(session);
         gw_kernel_abandon(&session->kernel);
         gw_pending_fail(session, true, "the gateway stopped");
     }

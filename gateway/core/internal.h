@@ -105,6 +105,7 @@ struct gw_session {
     bool orphaned;
     bool frontend_work; /* As stored: a frontend's cell has been running for a while. */
     bool shutdown_asked;
+    int64_t wanted_us; /* When something last meant to run in it. */
     struct {
         gw_timer timer;
         bool wanted, insist;
@@ -113,7 +114,7 @@ struct gw_session {
     int64_t last_death_us;
     unsigned quick_deaths;
 
-    int64_t last_used_us, counted_from_us, next_hibernation_us;
+    int64_t last_used_us, counted_from_us, count_asked_us, next_hibernation_us;
     bool counting, evicting;
     bool quiet; /* Nothing works in the background. */
 };
@@ -123,6 +124,7 @@ typedef struct {
     void (*run)(gw_op *op);
     bool needs_kernel; /* The session is woken first. */
     bool needs_rest;   /* It waits a little for the session's work to end, and else fails. */
+    bool is_start;     /* While it is next, a session without a kernel is starting, not dead. */
 } gw_op_kind;
 
 struct gw_op {
@@ -180,6 +182,7 @@ struct gw_cell {
     unsigned aborts;
     bool queued; /* It is one of the session's queue, and not a frontend's. */
     bool silent, state_lost, doomed;
+    bool unheard; /* Its caller has gone. */
     bool rollback_on_error, undoing, rolled_back;
     gw_snapshot *guard;
 };
@@ -209,6 +212,8 @@ void gw_session_report(gw_session *session, const gw_caller *caller, const char 
                        json_t *details);
 int64_t gw_session_memory_bytes(const gw_session *session);
 void gw_session_close_workspace(gw_session *session);
+/* False, with 429, if its tenant has too much waiting for kernels to add that many bytes. */
+bool gw_session_may_queue(const gw_session *session, size_t bytes, gw_error *error);
 bool gw_core_can_save(const gw_core *core, gw_error *error);
 
 /* record.c */

@@ -75,7 +75,8 @@ static void start_afresh(gw_op *op)
         restarted(op, &error);
 }
 
-static const gw_op_kind second_half_of_restart = {.name = "restart", .run = start_afresh};
+static const gw_op_kind second_half_of_restart = {
+    .name = "restart", .run = start_afresh, .is_start = true};
 
 /* The second half waits, as every operation does, until the old sandbox is gone. */
 static void end_kernel(gw_op *op)
@@ -118,7 +119,7 @@ bool gw_session_thaw(gw_session *session, gw_error *error)
                    strerror(-result));
 }
 
-void gw_session_unpause(gw_session *session, const gw_caller *caller)
+static void end_pause(gw_session *session, const gw_caller *caller)
 {
     if (!session->paused)
         return;
@@ -134,12 +135,23 @@ void gw_session_unpause(gw_session *session, const gw_caller *caller)
     gw_session_wake_up(session);
 }
 
+void gw_session_unpause(gw_session *session, const gw_caller *caller)
+{
+    session->wanted_us = gw_clock_us();
+    end_pause(session, caller);
+}
+
 static void pause_session(gw_op *op)
 {
     gw_session *session = op->session;
     const sb_host *host = session->core->host;
     gw_error error = {0};
     int result = 0;
+    /* Work that came while this waited has ended the pause, or it would wait for good. */
+    if (host->cgroups.version && session->wanted_us > op->queued_us) {
+        gw_op_finish(op, NULL);
+        return;
+    }
     if (!host->cgroups.version)
         gw_fail(&error, 501, "not_supported", "Pausing needs cgroups: %s. Hibernate it instead.",
                 host->no_cgroups.text);
@@ -168,7 +180,7 @@ static void resume_session(gw_op *op)
 {
     gw_error error;
     gw_session_touch(op->session);
-    gw_session_unpause(op->session, &op->caller);
+    end_pause(op->session, &op->caller);
     gw_op_finish(op, gw_session_thaw(op->session, &error) ? NULL : &error);
 }
 

@@ -41,7 +41,7 @@ static void fire(void *context)
 
 static bool admit(gw_session *session, const gw_cell_plan *plan, size_t bytes, gw_error *error)
 {
-    if (!gw_session_check(session, error) ||
+    if (!gw_session_check(session, error) || !gw_session_may_queue(session, bytes, error) ||
         (plan->rollback_on_error && !gw_core_can_save(session->core, error)))
         return false;
     gw_state state = gw_session_state(session);
@@ -49,8 +49,9 @@ static bool admit(gw_session *session, const gw_cell_plan *plan, size_t bytes, g
         !gw_quota_admit_wake(session->core->gateway, session->facts.tenant, &session->facts.limits,
                              error))
         return false;
-    if (session->cell_count < GW_MAX_QUEUED_CELLS &&
-        session->cell_bytes + bytes <= GW_MAX_QUEUED_CODE_BYTES)
+    /* A cell that is alone has only max_message_mb for a limit: no wait would make room for it. */
+    if (!session->cells || (session->cell_count < GW_MAX_QUEUED_CELLS &&
+                            session->cell_bytes + bytes <= GW_MAX_QUEUED_CODE_BYTES))
         return true;
     gw_fail(error, 429, "queue_full",
             "At most %d cells, with %zu MiB of code, may wait in one session. Let some finish.",
@@ -97,6 +98,8 @@ gw_cell *gw_cell_find(gw_session *session, const char *id)
 
 void gw_cell_cancel(gw_cell *cell)
 {
+    if (cell->status == GW_CELL_RUNNING)
+        gw_session_unpause(cell->session, &cell->caller);
     if (cell->verdict || cell->status > GW_CELL_RUNNING)
         return;
     cell->verdict = GW_CELL_INTERRUPTED;
@@ -105,7 +108,6 @@ void gw_cell_cancel(gw_cell *cell)
         return;
     }
     gw_timer_stop(&cell->timer);
-    gw_session_unpause(cell->session, &cell->caller);
     gw_interrupt_start(cell->session, true);
 }
 

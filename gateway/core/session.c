@@ -5,6 +5,9 @@
 #include "gateway/store/audit.h"
 
 #define QUOTED_ID_BYTES 64
+/* What waits for a kernel is in the gateway's memory, which no sandbox's limit counts. */
+#define FREELY_QUEUED_BYTES ((size_t)1 << 20)
+#define MAX_QUEUED_BYTES_PER_TENANT ((size_t)512 << 20)
 
 const char *gw_state_name(gw_state state)
 {
@@ -108,6 +111,24 @@ bool gw_session_check(const gw_session *session, gw_error *error)
            gw_fail(error, 503, "stopping", "The gateway is stopping. Try again when it is back.");
 }
 
+bool gw_session_may_queue(const gw_session *session, size_t bytes, gw_error *error)
+{
+    if (session->cell_bytes + session->pending_bytes + bytes <= FREELY_QUEUED_BYTES)
+        return true;
+    size_t held = 0;
+    for (const gw_session *other = session->core->first; other; other = other->next)
+        if (!strcmp(other->facts.tenant, session->facts.tenant))
+            held += other->cell_bytes + other->pending_bytes;
+    if (!held || held + bytes <= MAX_QUEUED_BYTES_PER_TENANT)
+        return true;
+    gw_fail(error, 429, "queue_full",
+            "At most %zu MiB of cells and messages may wait in a tenant's sessions. Let some "
+            "finish.",
+            MAX_QUEUED_BYTES_PER_TENANT >> 20);
+    error->retry_after_s = 1;
+    return false;
+}
+
 bool gw_core_can_save(const gw_core *core, gw_error *error)
 {
     return core->host->checkpoints ||
@@ -134,7 +155,9 @@ gw_state gw_session_state(const gw_session *session)
 {
     if (session->facts.deleted)
         return GW_DEAD;
-    if (session->creating || (!session->kernel && session->running && session->running->source))
+    bool on_its_way = (session->running && session->running->source) ||
+                      (session->ops && session->ops->kind->is_start);
+    if (session->creating || (!session->kernel && on_its_way))
         return GW_STARTING;
     if (session->kernel && session->paused)
         return GW_PAUSED;

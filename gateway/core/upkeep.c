@@ -10,6 +10,8 @@
 /* A session that was just used is about to be used again, whatever the pressure. */
 #define LEAST_REST_US GW_SECOND_US
 #define LONG_CELL_US GW_SECOND_US
+/* A kernel that takes longer to say whether it works is taken to work. */
+#define COUNT_LIMIT_US (2 * GW_SECOND_US)
 #define MAX_EVICTIONS 4
 /* What a kernel is taken to hold where no cgroup tells, or before it is there. */
 #define USUAL_MEMORY_BYTES (128 * GW_MB)
@@ -27,9 +29,14 @@ static bool is_at_rest(const gw_session *self)
 
 static void count(gw_session *self)
 {
-    if (self->counting)
+    if (self->counting) {
+        /* Or it would stay the least recently used for good, and no other would make room. */
+        if (gw_clock_us() - self->count_asked_us > COUNT_LIMIT_US)
+            gw_session_use(self);
         return;
+    }
     self->counting = true;
+    self->count_asked_us = gw_clock_us();
     self->counted_from_us = self->last_used_us;
     gw_kernel_count(self->kernel);
 }
@@ -61,10 +68,11 @@ static bool may_hibernate(const gw_session *self, int64_t now_us)
            now_us >= self->next_hibernation_us;
 }
 
-/* It is first asked whether anything works in the background. */
+/* It is first asked whether anything works in the background, unless it is frozen and cannot say.
+ */
 static void evict(gw_session *self)
 {
-    if (!self->quiet && !self->paused) {
+    if (!self->quiet && !self->paused && !gw_kernel_is_frozen(self->kernel)) {
         count(self);
         return;
     }

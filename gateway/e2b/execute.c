@@ -167,7 +167,7 @@ static void on_done(void *context, const gw_cell *cell)
 static void on_gone(void *context)
 {
     run *self = context;
-    gw_cell_cancel(self->cell);
+    gw_cell_abandon(self->cell);
     gw_cell_forget(&self->cell);
     gw_events_end(&self->events, (kp_span){0});
     free(self);

@@ -184,6 +184,18 @@ bool gw_admit(gw_request *request)
     return false;
 }
 
+/* A tenant may take half, so that its slow or long requests do not keep all others out. */
+static bool has_room_for_body(const gw_request *request)
+{
+    size_t most = LARGE_BODIES * most_message_bytes(request), own = 0;
+    if (request->caller.admin || request->http->body_bytes <= most / 2)
+        return request->http->body_bytes <= most;
+    const gw_request *other;
+    LIST_FOREACH (other, &request->http->requests, link)
+        own += strcmp(other->caller.tenant, request->caller.tenant) ? 0 : other->counted_bytes;
+    return request->http->body_bytes <= most && own <= most / 2;
+}
+
 void gw_admit_body(gw_request *request, kp_span bytes)
 {
     gw_http *http = request->http;
@@ -199,8 +211,7 @@ void gw_admit_body(gw_request *request, kp_span bytes)
         http->body_bytes += size - request->counted_bytes;
         request->counted_bytes = size;
     }
-    if (request->body.status != KP_OK ||
-        (request->counted_bytes && http->body_bytes > LARGE_BODIES * most_message_bytes(request))) {
+    if (request->body.status != KP_OK || (request->counted_bytes && !has_room_for_body(request))) {
         gw_fail(&error, 503, "unavailable", "Too many large requests are open. Try again soon.");
         error.retry_after_s = 1;
         gw_answer_error(request, &error);

@@ -180,7 +180,7 @@ void gw_mcp_action_start(gw_mcp_action *action, gw_session *session)
 void gw_mcp_action_cancel(gw_mcp_action *action)
 {
     if (action->cell) {
-        gw_cell_cancel(action->cell);
+        gw_cell_abandon(action->cell);
     } else if (action->command) {
         gw_command_abandon(&action->command);
         gw_mcp_action_end(action, NULL);

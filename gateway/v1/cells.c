@@ -126,7 +126,7 @@ static void relay(void *context, const kp_message *message)
 
 static void cancel(void *context)
 {
-    gw_cell_cancel(((execution *)context)->cell);
+    gw_cell_abandon(((execution *)context)->cell);
 }
 
 static void name_cell(gw_request *request, const gw_session *session, const gw_cell *cell)

@@ -275,7 +275,7 @@ static void cancel(void *context)
 {
     notebook_run *run = context;
     if (run->cell)
-        gw_cell_cancel(run->cell);
+        gw_cell_abandon(run->cell);
 }
 
 static void use_new_session(void *context, gw_session *session, const gw_error *error)

@@ -161,6 +161,18 @@ def test_a_kernel_that_ignores_interrupts_is_killed(start_gateway):
     assert (result["status"], result["state_lost"]) == ("timeout", True)
     assert session.value("['x' in globals(), open('kept').read()]") == [False, "file"]
 
+    # A caller that has left cannot be told, so the next one is, also in a copy.
+    with session.client.post(
+        f"{session.path}/execute",
+        json={"code": "print('begun', flush=True); sum(range(10**12))", "timeout": 0},
+        headers={"Accept": "application/x-ndjson"},
+        stream=True,
+    ) as stream:
+        assert any(b"begun" in line for line in stream.iter_lines())
+    session.wait_for_state("dead")
+    for each in (*session.fork(), session):
+        assert [each.run("1")["state_lost"] for _ in range(2)] == [True, False]
+
 
 def test_an_interrupt_reaches_children_and_orphans_are_reaped(shared):
     shared.run(

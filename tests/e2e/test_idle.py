@@ -1,6 +1,7 @@
 """Sessions that rest: paused, frozen or hibernated, on request, by timers or for memory."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from footprint import settle
@@ -89,6 +90,18 @@ def test_cells_that_race_with_hibernation_each_run_once(untimed):
         assert session.value("n") == 40
 
 
+def test_a_restart_is_no_death_and_a_later_cell_ends_a_pause_that_waited_for_it(untimed):
+    with untimed.create() as session, ThreadPoolExecutor() as pool:
+        restart = pool.submit(session.act, "restart")
+        wait_for(lambda: session.state != "idle" or restart.done(), "the restart")
+        before = session.describe()
+        assert before["state"] != "dead"
+        pause = pool.submit(session.act, "pause")
+        wait_for(lambda: session.describe()["last_activity"] != before["last_activity"])
+        assert session.value("6 * 7") == 42
+        restart.result(), pause.result()
+
+
 def test_a_busy_session_is_not_checkpointed(untimed):
     with untimed.create() as session:
         cell = session.begin("import time; time.sleep(1000)")
@@ -103,6 +116,13 @@ def test_an_idle_session_freezes_then_hibernates(timed):
         assert session.value("x") == 42
         session.wait_for_state("hibernated")
         assert session.value("x") == 42
+
+
+def test_a_frozen_session_whose_files_are_used_still_hibernates(timed):
+    with timed.create() as session:
+        wait_for(lambda: session.describe()["frozen"], "the session to freeze")
+        session.upload("file", b"data")
+        session.wait_for_state("hibernated")
 
 
 def test_background_work_keeps_a_session_running(timed):

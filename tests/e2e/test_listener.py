@@ -160,6 +160,15 @@ def test_large_bodies_share_a_budget_that_small_ones_are_outside_of(start_gatewa
         assert sorted(answer(each).status for each in clients) == [400] * 8 + [503]
     refusal(gateway.post("/execute", data=" " * MIB), 400)
 
+    greedy, other = gateway.tenant("greedy"), gateway.tenant("other")
+    with contextlib.ExitStack() as stack:
+        for _ in range(4):
+            each = stack.enter_context(send(greedy, "POST /execute", f"Content-Length: {MIB}"))
+            each.sendall(b" " * (MIB - 1))
+        wait_for(lambda: not unread_bytes(gateway), "the bodies to be read")
+        refusal(greedy.post("/execute", data=" " * MIB), 503)
+        refusal(other.post("/execute", data=" " * MIB), 400)
+
 
 def test_a_client_that_leaves_cancels_the_cell_that_it_waits_for(small, shared):
     with send(small, f"POST {shared.path}/execute", body=SPIN):
