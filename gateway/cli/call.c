@@ -180,7 +180,6 @@ static void set_body(exchange *self)
 static void configure(exchange *self, struct curl_slist *headers)
 {
     CURL *transfer = self->transfer;
-    curl_easy_setopt(transfer, CURLOPT_NOBODY, (long)!strcmp(self->call->method, "HEAD"));
     set_body(self);
     curl_easy_setopt(transfer, CURLOPT_CUSTOMREQUEST, self->call->method);
     if (!strcmp(self->call->method, "HEAD"))
