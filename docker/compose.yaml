@@ -19,7 +19,7 @@ services:
     # docs/install.md says what each of the rest is for.
     cgroup: private
     cap_drop: [ALL]
-    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, MKNOD, SETFCAP, SETGID, SETPCAP, SETUID, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE]
+    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, MKNOD, SETGID, SETUID, SYS_ADMIN]
     devices:
       - /dev/loop-control
     device_cgroup_rules:
