@@ -90,14 +90,22 @@ static gw_pending *first_with(const gw_session *session, bool sent)
     return self;
 }
 
+/* The interrupts for what an earlier gateway left running must not hit a new request. */
+static gw_pending *first_to_send(const gw_session *session)
+{
+    bool held = session->orphaned && session->interrupt.wanted;
+    gw_pending *self = session->pending;
+    while (self && (self->sent || (held && is_on_main_shell(self))))
+        self = self->next;
+    return self;
+}
+
 void gw_pending_send_all(gw_session *session)
 {
-    for (gw_pending *self; session->has_unsent && session->kernel;) {
-        self = first_with(session, false);
-        session->has_unsent = self;
-        if (self)
-            gw_pending_send(session, self);
-    }
+    for (gw_pending *self;
+         session->has_unsent && session->kernel && (self = first_to_send(session));)
+        gw_pending_send(session, self);
+    session->has_unsent = session->has_unsent && first_with(session, false);
 }
 
 void gw_pending_fail(gw_session *session, bool sent, const char *cause)

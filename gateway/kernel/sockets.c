@@ -84,8 +84,9 @@ static void follow_probe(gw_kernel *self, const kp_message *message)
         self->probe.then = NULL;
         gw_timer_stop(&self->probe.again);
         then(self);
-    } else if (message->channel == KP_SHELL) {
-        /* The status is late, or went out before our subscription came in. */
+    } else if (message->channel == KP_SHELL || kp_message_is_status(message, "idle")) {
+        /* The other half is late, or the status went out before our subscription came in, or an
+         * interrupt took the reply. */
         gw_timer_start(&self->probe.again, self->probe.delay_ms);
         if (self->probe.delay_ms < LAST_PROBE_DELAY_MS)
             self->probe.delay_ms *= 2;
