@@ -73,9 +73,9 @@ def test_forged_replayed_and_malformed_messages_are_dropped_and_counted(gateway,
 
 def test_content_of_the_wrong_shape_still_gives_a_json_result(hostile):
     result = hostile.execute(
-        "kinds = 'stream display_data update_display_data execute_result error status clear_output'\n"
+        "kinds = 'stream display_data update_display_data execute_result error status'\n"
         "names = 'name text data metadata transient traceback ename evalue execution_count wait'\n"
-        "for kind in kinds.split():\n"
+        "for kind in kinds.split() + ['clear_output']:\n"
         "    for value in (None, -1, 1e308, '\\ud800\\0', [[], 1], {'text/plain': {}}):\n"
         "        send(message(kind, dict.fromkeys(names.split(), value)))\n"
         "send(text('end'))"
