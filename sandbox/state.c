@@ -55,22 +55,28 @@ static int check_format(const char *path, sb_error *error)
     return result < 0 ? sb_fail_call(error, result, "cannot use %s/FORMAT", path) : 0;
 }
 
-/* While the folder is root's, the last user of its files cannot swap them for links to others. */
-static int give_away(uid_t user, gid_t group)
+/* While a folder is root's, the last user of its files cannot swap them for links to others. */
+static int give_away(int parent, const char *name, uid_t user, gid_t group, int depth)
 {
     struct stat status;
-    SB_TREE_FD folder = open("gateway", O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
+    SB_TREE_FD folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (folder < 0 || fstat(folder, &status) < 0)
         return -errno;
-    if (status.st_uid == user)
+    if (status.st_uid == user || depth > SB_TREE_MAX_DEPTH)
         return 0;
     SB_TREE_NAMES names = {0};
-    int result = fchown(folder, 0, 0) < 0 ? -errno : sb_tree_list(folder, &names);
-    for (size_t i = 0; result == 0 && i < names.count; i++)
-        if (fstatat(folder, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0 ||
-            ((S_ISDIR(status.st_mode) || status.st_nlink == 1) &&
-             fchownat(folder, names.items[i], user, group, AT_SYMLINK_NOFOLLOW) < 0))
+    int result = fchown(folder, 0, 0) < 0 || fchmod(folder, 0700) < 0
+                     ? -errno
+                     : sb_tree_list(folder, &names);
+    for (size_t i = 0; result == 0 && i < names.count; i++) {
+        if (fstatat(folder, names.items[i], &status, AT_SYMLINK_NOFOLLOW) < 0)
+            return -errno;
+        if (S_ISDIR(status.st_mode))
+            result = give_away(folder, names.items[i], user, group, depth + 1);
+        else if (status.st_nlink == 1 &&
+                 fchownat(folder, names.items[i], user, group, AT_SYMLINK_NOFOLLOW) < 0)
             result = -errno;
+    }
     return result == 0 && fchown(folder, user, group) < 0 ? -errno : result;
 }
 
@@ -80,7 +86,7 @@ static int lay_out(const char *path, uid_t user, gid_t group, sb_error *error)
     for (size_t i = 0; result == 0 && i < sizeof folders / sizeof *folders; i++)
         if (mkdir(folders[i], 0700) < 0 && errno != EEXIST)
             result = sb_fail_call(error, -errno, "cannot make %s/%s", path, folders[i]);
-    if (result == 0 && (result = give_away(user, group)) < 0)
+    if (result == 0 && (result = give_away(AT_FDCWD, "gateway", user, group, 0)) < 0)
         sb_fail_call(error, result, "cannot give %s/gateway to user %u", path, user);
     return result;
 }
