@@ -9,6 +9,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -55,6 +56,8 @@ static _Noreturn void become(const sb_program *program, int errors)
     (void)sb_smallfile_set("/proc/self", "oom_score_adj", "500");
     if (program->is_gvisor)
         skip_barrier_registration();
+    /* Nobody else would hold it to its time limit. What it leaves running does not inherit this. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
     execve(program->argv[0], (char *const *)program->argv, (char *[]){"PATH=" SYSTEM_PATH, NULL});
     dprintf(2, "%s", strerror(errno));
     _exit(127);
