@@ -28,7 +28,7 @@ typedef struct {
     gw_split split;
     gw_http *http;
     int signals;
-    gw_watch signal_watch;
+    gw_watch signal_watch, launcher_watch;
     bool stopping;
     gw_error error; /* Why it ends, if the status is set. */
 } server;
@@ -61,6 +61,18 @@ static void signalled(void *context, uint32_t events)
         return;
     gw_log(GW_LOG_INFO, "gateway.stopping", "signal", strsignal((int)signal.ssi_signo));
     stop(self);
+}
+
+/* Its keeper is gone too. Only a new start, as root, brings them back, and that finds the sandboxes
+ * as they are. */
+static void launcher_ended(void *context, uint32_t events)
+{
+    (void)events;
+    server *self = context;
+    gw_watch_stop(&self->launcher_watch);
+    gw_fail(&self->error, 500, "launcher_failed", "the launcher has ended: start cellgate again");
+    if (!self->stopping)
+        stop(self);
 }
 
 static void announce(server *self)
@@ -114,7 +126,10 @@ static bool open_parts(server *self)
     sigprocmask(SIG_BLOCK, &ending, NULL);
     if ((self->signals = signalfd(-1, &ending, SFD_CLOEXEC | SFD_NONBLOCK)) < 0 ||
         !(gateway->loop = gw_loop_new()) ||
-        gw_watch_start(&self->signal_watch, gateway->loop, self->signals, EPOLLIN, signalled, self))
+        gw_watch_start(&self->signal_watch, gateway->loop, self->signals, EPOLLIN, signalled,
+                       self) ||
+        gw_watch_start(&self->launcher_watch, gateway->loop, self->split.launcher, 0,
+                       launcher_ended, self))
         return gw_fail(error, 500, "io_error", "cannot make the event loop: %m");
     gateway->metrics = gw_metrics_new();
     return (gateway->records = gw_records_open(gateway, error)) &&
@@ -128,6 +143,7 @@ static void close_parts(server *self)
 {
     gw_gateway *gateway = &self->gateway;
     gw_watch_stop(&self->signal_watch);
+    gw_watch_stop(&self->launcher_watch);
     gw_http_destroy(&self->http);
     if (gateway->loop)
         gw_loop_finish_work(gateway->loop);
