@@ -1,0 +1,276 @@
+"""Works many sessions at once while kernels, sandboxes, the launcher and the gateway are killed.
+
+Each session follows the model in tests/e2e/lifecycle.py. Killing the launcher or the gateway may
+fail the requests that it meets, but must lose nothing. Prints its figures as JSON, and exits with 1
+after lost or crossed output, a wrong state, a request that hung, or a leak.
+"""
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import random
+import re
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections import Counter
+
+import footprint
+import requests
+import websocket
+from frontend import Closed, Socket, of_type, parent_of, printed
+from harness import Gateway, at_once, is_sanitized, wait_for
+from lifecycle import Failed, Subject
+
+WEIGHTS = {
+    "cell": 60,
+    "slow_cell": 20,
+    "socket_cell": 50,
+    "dropped_socket": 10,
+    "abandoned_cell": 10,
+    "interrupt": 3,
+    "pause": 5,
+    "resume": 2,
+    "kill": 3,
+    "kill_sandbox": 3,
+    "restart": 1,
+    "hibernate": 2,
+    "undone_cell": 1,
+    "fork": 1,
+    "snapshot": 1,
+    "rollback": 2,
+    "delete": 1,
+}
+FAULTS = ("launcher", "gateway", "workers")
+EXCUSES = {
+    "launcher": {"launcher_failed", "died", "error"},
+    "workers": {"launcher_failed", "died", "error"},
+    "gateway": {"disconnected"},
+}
+# What the allocator and SQLite's caches may keep, above the same gateway before the run.
+MOST_GROWTH_KB = 32 << 10
+
+
+def log(*words):
+    print(time.strftime("%T"), *words, file=sys.stderr, flush=True)
+
+
+class User(Subject):
+    def __init__(self, soak, number):
+        super().__init__(soak.gateway, f"u{number}", random.Random(f"{soak.seed}/{number}"))
+        self.soak, self.sandbox_killed = soak, False
+
+    def is_excused(self, step, began):
+        if step.name == "kill_sandbox":
+            return True
+        code = step.failure.code
+        if self.sandbox_killed and code in ("died", "session_dead"):
+            return True
+        return any(code in EXCUSES[kind] for kind, end in self.soak.ends.items() if end > began)
+
+    def call(self, method, path, body=None):
+        began = time.monotonic()
+        try:
+            return super().call(method, path, body)
+        finally:
+            self.soak.longest = max(self.soak.longest, time.monotonic() - began)
+
+    @contextlib.contextmanager
+    def socket(self, step, name=None):
+        try:
+            with Socket(self.session, v1=step.seed % 2, name=name) as socket:
+                yield socket
+        except websocket.WebSocketTimeoutException:
+            raise
+        except (Closed, ConnectionError, websocket.WebSocketException) as error:
+            raise Failed("disconnected", repr(error)) from error
+        owners = set(re.findall(r"(u\d+)\.\d+;", printed(socket.seen)))
+        assert owners <= {self.name}, f"It got the output of {owners}."
+
+    def do_socket_cell(self, step):
+        with self.socket(step) as socket:
+            answers = socket.run(step.cell(pause=0.005))
+        self.conclude(step, answers)
+
+    def conclude(self, step, answers):
+        (reply,) = of_type(answers, "execute_reply")
+        if reply["status"] != "ok":
+            raise Failed("died", reply)
+        step.seen = step.read(printed(answers))
+
+    def do_dropped_socket(self, step):
+        """Leaves before the cell prints, and must get all of it on returning."""
+        wait = "import os, time\nwhile not os.path.exists({!r}): time.sleep(0.05)\n"
+        began = time.monotonic()
+        try:
+            with self.socket(step) as first:
+                id = first.submit(wait.format(step.mark) + step.cell())
+                first.until(
+                    lambda message: (
+                        message["header"]["msg_type"] == "execute_input"
+                        or message["channel"] == "shell"
+                    ),
+                    id,
+                )
+            wait_for(lambda: not self.call("GET", self.session.path)["connections"])
+        finally:
+            self.soak.persist(lambda: self.session.upload(step.mark, b""))
+        if self.soak.ends["gateway"] > began:
+            raise Failed("disconnected", "What is kept for a client ends with the gateway.")
+        with self.socket(step, first.name) as second:
+            second.seen = [each for each in first.seen if parent_of(each) == id]
+            answers = second.finish(id)
+        self.conclude(step, answers)
+
+    def discard(self, path):
+        self.soak.persist(lambda: Subject.discard(self, path))
+
+    def take_turn(self):
+        name = self.rng.choices(list(WEIGHTS), WEIGHTS.values())[0]
+        if name == "kill_sandbox":
+            self.sandbox_killed = True
+            self.perform("slow_cell", name)
+            self.insist("cell")
+            self.sandbox_killed = False
+        else:
+            self.perform(name)
+
+    def work(self):
+        try:
+            with self.told():
+                while not self.soak.over.wait(self.rng.expovariate(1 / self.soak.pace)):
+                    self.take_turn()
+                self.insist("cell")
+        except AssertionError:
+            self.soak.problems.append(traceback.format_exc())
+            log(self.session.id, self.soak.problems[-1])
+
+
+class Soak:
+    def __init__(self, gateway, options):
+        self.gateway, self.seed, self.pace = gateway, options.seed, options.pace
+        self.over = threading.Event()
+        self.ends = dict.fromkeys(FAULTS, 0.0)
+        self.faults, self.problems, self.longest, self.peak_kb = Counter(), [], 0.0, 0
+
+    def persist(self, request):
+        """Repeats a request that met a dead gateway."""
+
+        def succeeds():
+            with contextlib.suppress(requests.ConnectionError):
+                request()
+                return True
+
+        wait_for(succeeds, "the gateway to come back")
+
+    def strike(self, kind):
+        gateway = self.gateway
+        self.peak_kb = max(self.peak_kb, gateway.memory_kb("VmHWM"))
+        assert gateway.running, "The gateway ended by itself."
+        if kind == "gateway":
+            self.ends[kind] = math.inf
+            gateway.kill()
+            gateway.start()
+        else:
+            name = "cellgate-launch" if kind == "launcher" else "cellgate-worker"
+            deadline = time.monotonic() + 10
+            while not (pids := gateway.footprint.named(name)) and time.monotonic() < deadline:
+                time.sleep(0.1)
+            self.ends[kind] = math.inf
+            for pid in pids:
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
+        self.faults[kind] += kind == "gateway" or bool(pids)
+        self.ends[kind] = time.monotonic()
+        log("killed:", kind)
+
+    def disturb(self, seconds, every):
+        rng, end = random.Random(self.seed), time.monotonic() + seconds
+        while (left := end - time.monotonic()) > 0:
+            time.sleep(min(left, rng.uniform(0.5, 1.5) * every))
+            # The last fifth is for one gateway, so that a leak of its own can add up.
+            self.strike(rng.choice(FAULTS if left > seconds / 5 + every else FAULTS[::2]))
+
+    def holdings(self):
+        """What the gateway holds while it has no session."""
+        gateway = self.gateway
+        # Some files are opened on their first use.
+        gateway.call("POST", "/execute", {"code": "1"})
+        gateway.wait_for_pool()
+        gateway.http.close()
+        time.sleep(2)
+        counts = {
+            name: len(os.listdir(gateway.state_dir / name))
+            for name in ("sandboxes", "volumes", "snapshots")
+        }
+        return counts | {
+            "descriptors": gateway.descriptors(),
+            "cgroups": len(gateway.footprint.cgroups()),
+            "loop devices": len(gateway.footprint.loop_devices()),
+        }
+
+    def check_leaks(self, before, before_kb):
+        self.gateway.clear()
+        footprint.settle(lambda: self.holdings() != before)
+        after, after_kb = self.holdings(), self.gateway.memory_kb()
+        if after != before or (after_kb - before_kb > MOST_GROWTH_KB and not is_sanitized()):
+            self.problems.append(f"A leak. Open now: {footprint.opened(self.gateway.pid)}")
+        return {"before": before | {"kB": before_kb}, "after": after | {"kB": after_kb}}
+
+    def run(self, options):
+        before, before_kb = self.holdings(), self.gateway.memory_kb()
+        users = [User(self, number) for number in range(options.sessions)]
+        for start in range(0, len(users), 4):
+            at_once(lambda user: user.insist("create"), users[start : start + 4])
+        log("the sessions are ready")
+        threads = [threading.Thread(target=user.work, daemon=True) for user in users]
+        for thread in threads:
+            thread.start()
+        self.disturb(options.minutes * 60, options.every)
+        self.over.set()
+        for thread in threads:
+            thread.join()
+        return {
+            "operations": sum((user.counts for user in users), Counter()),
+            "kills": self.faults,
+            "longest_request_s": round(self.longest, 1),
+            "peak_kB": max(self.peak_kb, self.gateway.memory_kb("VmHWM")),
+            "holdings": self.check_leaks(before, before_kb),
+            "load": round(os.getloadavg()[2]),
+            "problems": self.problems,
+        }
+
+
+def main():
+    parser = argparse.ArgumentParser(
+        "tests/soak/run",
+        description=__doc__,
+        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
+    )
+    parser.add_argument("--minutes", type=float, default=20, help="how long faults go on")
+    parser.add_argument("--sessions", type=int, default=50, help="how many at once")
+    parser.add_argument("--seed", type=int, default=1, help="chooses operations and faults")
+    parser.add_argument(
+        "--pace", type=float, default=12, help="mean seconds between a user's turns"
+    )
+    parser.add_argument("--every", type=float, default=30, help="mean seconds between faults")
+    options = parser.parse_args()
+    # On a crowded machine, a kernel may need longer than the default to report an interrupt.
+    flags = "--pool", 2, "--preload=", "--interrupt-grace", 60
+    with contextlib.closing(Gateway(*flags)) as gateway:
+        gateway.start()
+        # Users hold on to the address.
+        gateway.flags += ["--listen", gateway.address.removeprefix("http://")]
+        log("the gateway's log is", gateway.folder / "stderr")
+        figures = Soak(gateway, options).run(options)
+        print(json.dumps(vars(options) | figures, indent=2), flush=True)
+    log("the gateway stopped, and left nothing behind")
+    return 1 if figures["problems"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
