@@ -35,12 +35,8 @@ void gw_e2b_write_members(gw_session *session, kp_buffer *out);
 /* What E2B calls the session's template. */
 const char *gw_e2b_template_of(const gw_session *session);
 
-/* Of a page of a list: takes `limit` and `nextToken` from the query. */
-typedef struct {
-    int64_t skip, limit, seen;
-} gw_e2b_page;
-
-bool gw_e2b_page_begin(gw_request *request, gw_e2b_page *page, gw_error *error);
-/* Counts an item. True if it belongs on the page, and then `body` is ready for it. */
-bool gw_e2b_page_takes(gw_e2b_page *page, kp_buffer *body);
-void gw_e2b_page_answer(gw_request *request, const gw_e2b_page *page, kp_buffer *body);
+/* Adds an item to `entries`, a list's items in any order. */
+void gw_e2b_page_add(kp_buffer *entries, const char *created_at, const char *id, void *item);
+/* Answers with the page that `limit`, `order` and `nextToken` in the query ask for. */
+void gw_e2b_page_answer(gw_request *request, kp_buffer *entries,
+                        void (*write)(void *item, kp_buffer *out));

@@ -10,9 +10,6 @@
 #include "gateway/base/memory.h"
 #include "gateway/e2b/e2b.h"
 
-#define DEFAULT_PAGE 100
-#define MAX_PAGE 1000
-
 bool gw_e2b_is_paused(const gw_session *session)
 {
     gw_state state = gw_session_state(session);
@@ -54,37 +51,11 @@ void gw_e2b_write_members(gw_session *session, kp_buffer *out)
     kp_buffer_add_text(out, facts->metadata && *facts->metadata ? facts->metadata : "{}");
 }
 
-static void write_detail(gw_session *session, kp_buffer *out)
+static void write_detail(void *session, kp_buffer *out)
 {
     kp_buffer_add_text(out, "{");
     gw_e2b_write_members(session, out);
     kp_buffer_add_text(out, "}");
-}
-
-bool gw_e2b_page_begin(gw_request *request, gw_e2b_page *page, gw_error *error)
-{
-    *page = (gw_e2b_page){.limit = DEFAULT_PAGE};
-    return gw_request_query_integer(request, "limit", 1, MAX_PAGE, &page->limit, error) &&
-           gw_request_query_integer(request, "nextToken", 0, INT32_MAX, &page->skip, error);
-}
-
-bool gw_e2b_page_takes(gw_e2b_page *page, kp_buffer *body)
-{
-    int64_t index = page->seen++ - page->skip;
-    if (index < 0 || index >= page->limit)
-        return false;
-    kp_buffer_add_text(body, index ? "," : "[");
-    return true;
-}
-
-void gw_e2b_page_answer(gw_request *request, const gw_e2b_page *page, kp_buffer *body)
-{
-    char token[24];
-    snprintf(token, sizeof token, "%lld", (long long)(page->skip + page->limit));
-    if (page->seen > page->skip + page->limit)
-        gw_request_add_header(request, "X-Next-Token", token);
-    kp_buffer_add_text(body, body->size ? "]" : "[]");
-    gw_answer_json(request, 200, body);
 }
 
 /* The SDKs escape each name and value, and then again as they join them into a form. */
@@ -156,27 +127,20 @@ static bool matches(const gw_request *request, const gw_session *session, int64_
 static void list(gw_request *request)
 {
     gw_error error;
-    gw_e2b_page page;
     int64_t after_us = 0;
-    if (!gw_e2b_page_begin(request, &page, &error) ||
-        !read_start(gw_request_query(request, "startedAfter"), &after_us, &error)) {
+    if (!read_start(gw_request_query(request, "startedAfter"), &after_us, &error)) {
         gw_answer_error(request, &error);
         return;
     }
-    kp_buffer_auto found = {0}; /* An array of sessions. */
-    for (gw_session *session = NULL;
-         (session =
-              gw_session_next(gw_request_gateway(request), gw_request_caller(request), session));)
-        if (matches(request, session, after_us))
-            kp_buffer_add(&found, (kp_span){(const char *)&session, sizeof session});
-    gw_session **sessions = (gw_session **)found.data;
-    size_t count = found.size / sizeof *sessions;
-    bool oldest_first = kp_span_is(kp_span_of(gw_request_query(request, "order")), "asc");
-    kp_buffer_auto body = {.status = found.status};
-    for (size_t i = 0; i < count; i++)
-        if (gw_e2b_page_takes(&page, &body))
-            write_detail(sessions[oldest_first ? i : count - 1 - i], &body);
-    gw_e2b_page_answer(request, &page, &body);
+    kp_buffer_auto entries = {0};
+    for (gw_session *each = NULL;
+         (each = gw_session_next(gw_request_gateway(request), gw_request_caller(request), each));) {
+        char created_at[KP_DATE_SIZE];
+        kp_date_format(gw_session_facts_of(each)->created_unix_us, created_at);
+        if (matches(request, each, after_us))
+            gw_e2b_page_add(&entries, created_at, gw_session_facts_of(each)->id, each);
+    }
+    gw_e2b_page_answer(request, &entries, write_detail);
 }
 
 static void get_info(gw_request *request)

@@ -52,23 +52,22 @@ static bool passes(const gw_request *request, const char *key, const json_t *sna
     return !wanted || strcmp(wanted, gw_json_get_text(snapshot, member)) == 0;
 }
 
+static void write_listed(void *snapshot, kp_buffer *out)
+{
+    write_snapshot(snapshot, out);
+}
+
 static void list(gw_request *request)
 {
-    gw_error error;
-    gw_e2b_page page;
-    if (!gw_e2b_page_begin(request, &page, &error)) {
-        gw_answer_error(request, &error);
-        return;
-    }
     json_auto_t *all = gw_snapshot_list(gw_request_gateway(request), gw_request_caller(request));
-    kp_buffer_auto body = {0};
-    for (size_t i = json_array_size(all); i > 0; i--) {
-        const json_t *snapshot = json_array_get(all, i - 1);
-        if (passes(request, "sandboxID", snapshot, "session") &&
-            passes(request, "name", snapshot, "name") && gw_e2b_page_takes(&page, &body))
-            write_snapshot(snapshot, &body);
-    }
-    gw_e2b_page_answer(request, &page, &body);
+    kp_buffer_auto entries = {0};
+    size_t i;
+    json_t *each;
+    json_array_foreach (all, i, each)
+        if (passes(request, "sandboxID", each, "session") && passes(request, "name", each, "name"))
+            gw_e2b_page_add(&entries, gw_json_get_text(each, "created_at"),
+                            gw_json_get_text(each, "id"), each);
+    gw_e2b_page_answer(request, &entries, write_listed);
 }
 
 static void delete_snapshot(gw_request *request)

@@ -336,6 +336,16 @@ def test_the_life_of_a_sandbox(tenant):
         assert Sandbox.delete_snapshot(snapshot.snapshot_id)
 
 
+@pytest.mark.parametrize("order", ["asc", "desc"])
+def test_killing_what_a_page_lists_skips_nothing(tenant, order):
+    metadata = {"batch": order}
+    made = [Sandbox.create(metadata=metadata).sandbox_id for _ in range(3)]
+    pages, killed = Sandbox.list(e2b.SandboxQuery(metadata=metadata), limit=1, order=order), []
+    while pages.has_next:
+        killed += [each.sandbox_id for each in pages.next_items() if Sandbox.kill(each.sandbox_id)]
+    assert killed == (made if order == "asc" else made[::-1])
+
+
 def test_the_async_sdk_joins_a_session_made_elsewhere(tenant):
     async def use(id):
         sandbox = await AsyncSandbox.connect(id)
