@@ -1,11 +1,13 @@
 """Jupyter's REST API."""
 
 import datetime
+import subprocess
 import uuid
 
 import pytest
 from frontend import wait_until_gone
 from harness import Session, at_once
+from snippets import blocks
 
 
 def error(response, status):
@@ -123,6 +125,15 @@ def test_a_document_can_be_renamed_and_given_another_kernel(gateway, session):
     assert ours <= {each["id"] for each in gateway.call("GET", "/api/sessions")}
     session.delete()
     assert not ours & {each["id"] for each in gateway.call("GET", "/api/sessions")}
+
+
+def test_the_manual_gives_an_agents_session_a_path(gateway, session):
+    (script,) = (each for each in blocks("frontends.md", "sh") if "agent.ipynb" in each)
+    subprocess.run(
+        ["bash", "-ec", script], env=gateway.environment | {"ID": session.id}, check=True
+    )
+    listed = {each["path"]: each["kernel"]["id"] for each in gateway.call("GET", "/api/sessions")}
+    assert listed["agent.ipynb"] == session.id
 
 
 def test_tenants_have_their_own_kernels_and_paths(gateway):
