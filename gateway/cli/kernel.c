@@ -5,6 +5,7 @@
 #include "gateway/base/fields.h"
 #include "gateway/bridge/bridge.h"
 #include "gateway/cli/kernelspec.h"
+#include "gateway/cli/sessions.h"
 #include "gateway/cli/verbs.h"
 #include "gateway/jupyter/linger.h"
 
@@ -45,10 +46,10 @@ static int run(const gw_arguments *arguments)
     double linger_s = GW_DEFAULT_LINGER_S;
     if (!gw_argument_number(arguments, "linger", 1, GW_MAX_LINGER_S, &linger_s, &error))
         return gw_cli_misuse(arguments, "%s", error.message);
-    const gw_remote_kernel_plan plan = {.connection_file = gw_argument(arguments, "file"),
-                                        .session = gw_argument(arguments, "session"),
-                                        .template_name = gw_argument(arguments, "template"),
-                                        .linger_s = (int64_t)linger_s};
+    gw_remote_kernel_plan plan = {.connection_file = gw_argument(arguments, "file"),
+                                  .session = gw_argument(arguments, "session"),
+                                  .template_name = gw_argument(arguments, "template"),
+                                  .linger_s = (int64_t)linger_s};
     if (!plan.connection_file)
         return gw_cli_misuse(arguments, "name a connection file with -f");
     if (plan.session && plan.template_name)
@@ -58,7 +59,11 @@ static int run(const gw_arguments *arguments)
     gw_bridge_block_signals();
     gw_remote_auto *remote =
         gw_remote_open(arguments, plan.session ? GW_REMOTE_RUNNING : GW_REMOTE_OR_EMBEDDED, &error);
-    return remote && gw_bridge_run(remote, &plan, &error) ? 0 : gw_cli_fail(arguments, &error);
+    char id[KP_UUID_SIZE];
+    if (!remote || (plan.session && !gw_cli_session_find(remote, plan.session, id, &error)))
+        return gw_cli_fail(arguments, &error);
+    plan.session = plan.session ? id : NULL;
+    return gw_bridge_run(remote, &plan, &error) ? 0 : gw_cli_fail(arguments, &error);
 }
 
 static const gw_option options[] = {

@@ -13,6 +13,7 @@
 #include "gateway/base/fields.h"
 #include "gateway/base/memory.h"
 #include "gateway/cli/remote.h"
+#include "gateway/cli/sessions.h"
 #include "gateway/cli/verbs.h"
 #include "gateway/config/setting.h"
 #include "gateway/jupyter/linger.h"
@@ -99,12 +100,16 @@ static json_t *fetch(const gw_remote *remote, const char *collection, const char
     return model;
 }
 
-/* The gateway's own kernelspec, which knows the language and whether there is a debugger. */
-static json_t *fetch_spec(const gw_remote *remote, const gw_arguments *arguments, gw_error *error)
+/* The gateway's own kernelspec, which knows the language and whether there is a debugger. `id`
+ * gets the whole id of --session, whose start may later fit another session. */
+static json_t *fetch_spec(const gw_remote *remote, const gw_arguments *arguments,
+                          char id[KP_UUID_SIZE], gw_error *error)
 {
     const char *session = gw_argument(arguments, "session");
     const char *name = gw_argument(arguments, "template");
-    json_auto_t *kernel = session ? fetch(remote, "/api/kernels/", session, error) : NULL;
+    if (session && !gw_cli_session_find(remote, session, id, error))
+        return NULL;
+    json_auto_t *kernel = session ? fetch(remote, "/api/kernels/", id, error) : NULL;
     if (session && !kernel)
         return NULL;
     name = session ? gw_json_get_text(kernel, "name") : name ? name : GW_DEFAULT_TEMPLATE;
@@ -112,15 +117,19 @@ static json_t *fetch_spec(const gw_remote *remote, const gw_arguments *arguments
     return model ? json_pack("{s:O*}", "spec", json_object_get(model, "spec")) : NULL;
 }
 
-static json_t *make_command(const gw_arguments *arguments, const char *program, const json_t *saved)
+static json_t *make_command(const gw_arguments *arguments, const char *program, const char *id,
+                            const json_t *saved)
 {
-    static const char *const passed[] = {"template", "session", "linger"};
+    static const char *const passed[] = {"template", "linger"};
     json_t *argv = gw_must(json_pack("[o, s, s, s]", gw_json_text(kp_span_of(program)), "kernel",
                                      "-f", "{connection_file}"));
     for (size_t i = 0; i < sizeof passed / sizeof *passed; i++)
         if (gw_argument(arguments, passed[i]))
             json_array_append_new(
                 argv, json_sprintf("--%s=%s", passed[i], gw_argument(arguments, passed[i])));
+    if (gw_argument(arguments, "session"))
+        json_array_append_new(
+            argv, json_sprintf("--session=%s", *id ? id : gw_argument(arguments, "session")));
     if (gw_argument(arguments, "url"))
         json_array_append_new(argv, json_sprintf("--url=%s", gw_json_get_text(saved, "url")));
     if (saved)
@@ -146,7 +155,8 @@ static json_t *make_spec(const gw_arguments *arguments, const json_t *theirs, js
 static bool install(const gw_arguments *arguments, char *folder, gw_error *error)
 {
     gw_remote_auto *remote = gw_remote_open(arguments, GW_REMOTE_RUNNING, error);
-    json_auto_t *model = remote ? fetch_spec(remote, arguments, error) : NULL;
+    char id[KP_UUID_SIZE] = "";
+    json_auto_t *model = remote ? fetch_spec(remote, arguments, id, error) : NULL;
     if (!model && strcmp(error->code, "unreachable") != 0)
         return false;
     if (!model)
@@ -163,7 +173,7 @@ static bool install(const gw_arguments *arguments, char *folder, gw_error *error
                                   gw_json_text(kp_span_of(gw_remote_url(remote))), "token",
                                   gw_remote_token(remote)));
     json_auto_t *spec = make_spec(arguments, json_object_get(model, "spec"),
-                                  make_command(arguments, program, saved));
+                                  make_command(arguments, program, id, saved));
     if (!make_folder(folder, error))
         return false;
     char stale[PATH_MAX];
