@@ -13,6 +13,7 @@
 #include "gateway/base/media.h"
 #include "gateway/base/memory.h"
 #include "gateway/cli/embedded.h"
+#include "gateway/cli/listeners.h"
 #include "gateway/cli/transfer.h"
 #include "gateway/config/config.h"
 
@@ -24,6 +25,7 @@ struct gw_remote {
     char *url, *host, *prefix;
     char token[MAX_TOKEN_BYTES + 1];
     bool loopback;
+    unsigned port;
     gw_embedded *embedded;
 };
 
@@ -68,6 +70,7 @@ static bool set_url(gw_remote *self, const char *text, gw_error *error)
     kp_buffer_add_text(&whole, path);
     self->url = gw_copy_text(whole.data);
     self->loopback = is_loopback(host);
+    self->port = port ? (unsigned)strtoul(port, NULL, 10) : strcmp(scheme, "https") ? 80 : 443;
     return true;
 }
 
@@ -114,6 +117,12 @@ static bool gateway_answers(const gw_remote *self)
     return gw_remote_call(self, &probe, &error);
 }
 
+/* Any user may take the port while the gateway is down. */
+static bool is_own(const gw_remote *self)
+{
+    return self->loopback && gw_port_belongs_to(self->port, geteuid());
+}
+
 static bool embed(gw_remote *self, gw_error *error)
 {
     self->embedded = gw_embedded_start(error);
@@ -135,7 +144,7 @@ static bool locate(gw_remote *self, const gw_arguments *arguments, gw_remote_nee
         return false;
     if (gateway_answers(self))
         return token ? set_token(self, token, error)
-                     : !self->loopback || read_kept_token(self, error);
+                     : !is_own(self) || read_kept_token(self, error);
     if (need == GW_REMOTE_OR_EMBEDDED)
         return embed(self, error);
     return gw_fail(error, 503, "unreachable",

@@ -1,13 +1,18 @@
 """The client verbs. Each run is aimed at a gateway of the tests, or at a port that they hold."""
 
 import contextlib
+import http.server
 import json
 import os
 import pty
 import re
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
+import threading
+from pathlib import Path
 
 import pytest
 from harness import CELLGATE, WAIT_S, Session, clean_environment, wait_for
@@ -312,6 +317,43 @@ def test_an_embedded_gateway_goes_with_a_killed_client(no_gateway, tmp_path):
 def test_a_gateway_at_the_default_address_is_used(cellgate, gateway, shared):
     found = {"CELLGATE_DEFAULT_URL": gateway.url, "CELLGATE_TOKEN": gateway.token}
     assert shared.id in output_of(cellgate("ls", env=found))
+
+
+@pytest.mark.parametrize("owner, sent", [(0, True), (64001, True), (64002, False)])
+def test_the_kept_token_goes_to_no_other_users_port(cellgate, owner, sent):
+    heard = []
+
+    class Listener(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            heard.append(self.headers["Authorization"])
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"sessions": []}')
+
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        http.server.HTTPServer(("127.0.0.1", 0), Listener) as server,
+    ):
+        token = Path(folder, "cellgate/gateway/token")
+        token.parent.mkdir(parents=True)
+        token.write_text("kept\n")
+        program = shutil.copy(CELLGATE, Path(folder, "program"))
+        subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+        os.fchown(server.fileno(), owner, -1)
+        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
+        env = {"CELLGATE_DEFAULT_URL": url, "XDG_STATE_HOME": folder}
+        done = cellgate("ls", env=env, executable=program, user=64001)
+        server.shutdown()
+    assert heard == [None, "Bearer kept" if sent else None], done.stderr
+
+
+def test_a_kernelspec_keeps_the_whole_id_of_its_session(gateway, shared, tmp_path):
+    output_of(gateway.cli("kernelspec", "install", "--prefix", tmp_path, "-s", shared.id[:8]))
+    spec = json.loads((tmp_path / "share/jupyter/kernels/cellgate/kernel.json").read_text())
+    assert f"--session={shared.id}" in spec["argv"]
+    for name, said in [(shared.id[:8], "cannot read"), ("0000-", "no session's id starts")]:
+        assert said in gateway.cli("kernel", "-f", tmp_path / "none", "-s", name).stderr
 
 
 def test_failures_name_the_mend(cellgate, gateway, closed_url, tmp_path):
