@@ -69,6 +69,7 @@ def _boot() -> IPKernelApp:
     config.HistoryManager.connection_options = {"check_same_thread": False}
     app = IPKernelApp.instance(config=config, kernel_class=tuning.kernel_class())
     app.initialize()
+    assert app.shell is not None
     # Each kernel_info_reply would draw the banner's tip from the user's `random`.
     app.shell.enable_tip = False
     # Importing debugpy takes over breakpoint(), which then does nothing without a debug client.
