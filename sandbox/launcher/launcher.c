@@ -16,6 +16,7 @@
 #include "sandbox/launcher/operations.h"
 
 #define RESPAWN_DELAY_MS 50
+#define PROMOTE_EVERY_MS 50
 
 static sb_operation_run *const operations[SB_OPERATIONS] = {
     [SB_DESCRIBE] = sb_run_describe,
@@ -80,8 +81,13 @@ static _Noreturn void serve(const sb_policy *policy, int gateway)
         workers += worker > 0;
         close(socket);
     }
-    while (wait(NULL) > 0)
-        continue;
+    /* On a busy machine a launch in the background would never end, and the next start waits. */
+    for (pid_t ended = 0; ended >= 0;) {
+        if (ended == 0)
+            sb_promote_sandboxes(policy);
+        if ((ended = waitpid(-1, NULL, WNOHANG)) == 0)
+            usleep(PROMOTE_EVERY_MS * 1000);
+    }
     sb_leave_sandboxes(policy);
     _exit(0);
 }

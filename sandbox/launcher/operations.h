@@ -36,6 +36,8 @@ sb_operation_run sb_run_describe, sb_run_launch, sb_run_attach, sb_run_checkpoin
 
 /* For when the gateway is gone. */
 void sb_leave_sandboxes(const sb_policy *policy);
+/* Gives every sandbox its fair share of the CPU. */
+void sb_promote_sandboxes(const sb_policy *policy);
 
 /* Locks the folder of the job's sandbox for the rest of the job, and reads its sandbox.json. */
 int sb_sandbox_take(sb_job *job, json_t **record);

@@ -193,6 +193,16 @@ static void leave_sandbox(const sb_policy *policy, const char *id)
         (void)remove_entry("sandboxes", id, &error);
 }
 
+void sb_promote_sandboxes(const sb_policy *policy)
+{
+    SB_TREE_NAMES ids = {0};
+    (void)list("sandboxes", &ids); /* Without this, the end is only slower. */
+    for (size_t i = 0; i < ids.count; i++) {
+        sb_cgroup cgroup = sb_cgroup_below(&policy->host.cgroups, ids.items[i]);
+        (void)sb_cgroup_set_background(&cgroup, false); /* It may not have been made yet. */
+    }
+}
+
 void sb_leave_sandboxes(const sb_policy *policy)
 {
     sb_error error;
