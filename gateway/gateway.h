@@ -13,5 +13,6 @@ typedef struct {
     struct gw_metrics *metrics;
     struct gw_egress *egress;
     struct gw_core *core;
+    struct gw_cluster *cluster; /* NULL unless the runtime is Kubernetes. */
     int64_t started_unix_us;
 } gw_gateway;

@@ -77,6 +77,20 @@ static bool start_launcher(const gw_config *config, gw_split *split, gw_error *e
            gw_fail(error, 500, "cannot_serve", "cannot start the launcher: %s", strerror(-result));
 }
 
+/* The folder is shared by the replicas, and the Lease says which of them may write. */
+static bool enter_shared_state(const gw_config *config, sb_policy *policy, gw_error *error)
+{
+    if (config->ephemeral)
+        return gw_fail(error, 500, "cannot_serve", "--runtime kubernetes cannot be --ephemeral");
+    snprintf(policy->state.path, sizeof policy->state.path, "%s", config->state_dir);
+    if (chdir(config->state_dir) == 0 &&
+        (mkdir("gateway", 0700) == 0 ? chown("gateway", policy->user, policy->group) == 0
+                                     : errno == EEXIST))
+        return true;
+    return gw_fail(error, 500, "cannot_serve", "cannot use the state folder %s: %m",
+                   config->state_dir);
+}
+
 static bool become_user(const sb_policy *policy, gw_error *error)
 {
     uid_t user = policy->user;
@@ -108,9 +122,12 @@ static void widen_limits(void)
 bool gw_split_off_launcher(const gw_config *config, gw_split *split, gw_error *error)
 {
     pid_t parent = getppid();
-    *split = (gw_split){.launcher = -1, .listener = -1};
+    *split = (gw_split){
+        .launcher = -1, .listener = -1, .remote = !strcmp(config->runtime, "kubernetes")};
     widen_limits();
-    if (!choose_user(config, &split->policy, error) || !start_launcher(config, split, error) ||
+    if (!choose_user(config, &split->policy, error) ||
+        !(split->remote ? enter_shared_state(config, &split->policy, error)
+                        : start_launcher(config, split, error)) ||
         (split->listener = gw_http_listen(config, error)) < 0 ||
         !become_user(&split->policy, error))
         return false;

@@ -8,6 +8,8 @@ typedef struct {
     sb_policy policy;
     pid_t keeper;
     int launcher, listener; /* -1 once they are taken. */
+    bool
+        remote; /* The runtime is Kubernetes: there is no keeper, and the cluster gives the rest. */
 } gw_split;
 
 /* Probes the machine, locks the state folder, starts the launcher and binds the listener. Then root

@@ -18,6 +18,7 @@
 #include "gateway/core/info.h"
 #include "gateway/egress/egress.h"
 #include "gateway/http/server.h"
+#include "gateway/kubernetes/cluster.h"
 #include "gateway/privilege.h"
 #include "gateway/store/audit.h"
 #include "gateway/store/history.h"
@@ -44,6 +45,8 @@ static void stop(server *self)
     self->stopping = true;
     if (self->http)
         gw_http_refuse(self->http);
+    if (self->gateway.cluster)
+        gw_cluster_stop(self->gateway.cluster);
     gw_core_stop(self->gateway.core, stopped, self);
 }
 
@@ -87,7 +90,7 @@ static void announce(server *self)
            self->split.policy.state.path);
     printf("cellgate is listening on %s\n", url);
     /* The operator knows a token that they chose, and a service's output is a log. */
-    bool shown = !self->gateway.config->token && !getenv("JOURNAL_STREAM");
+    bool shown = !self->gateway.config->token && !getenv("JOURNAL_STREAM") && !self->split.remote;
     const char *token = shown ? gw_access_admin_token(self->gateway.access) : "$CELLGATE_TOKEN";
     if (shown)
         printf("Token: %s\n", token);
@@ -107,7 +110,8 @@ static void started(void *context, const gw_error *error)
         self->http = gw_http_start(&self->gateway, self->split.listener, &self->error);
         self->split.listener = -1;
     }
-    if (self->http)
+    gw_cluster *cluster = self->gateway.cluster;
+    if (self->http && (!cluster || gw_cluster_serve(cluster, self->http, &self->error)))
         announce(self);
     else
         stop(self);
@@ -132,7 +136,8 @@ static bool open_parts(server *self)
                        launcher_ended, self))
         return gw_fail(error, 500, "io_error", "cannot make the event loop: %m");
     gateway->metrics = gw_metrics_new();
-    return (gateway->records = gw_records_open(gateway, error)) &&
+    return (self->split.remote ? gw_cluster_join(gateway, &self->split, self->signals, error)
+                               : (gateway->records = gw_records_open(gateway, error)) != NULL) &&
            (gateway->audit = gw_audit_open(gateway, error)) &&
            (gateway->access = gw_access_open(gateway, error)) &&
            (gateway->history = gw_history_open(gateway, error)) &&
@@ -179,7 +184,10 @@ static int serve(int argc, char **argv)
     gw_split_end(&self.split);
     if (self.error.status)
         fprintf(stderr, "cellgate serve: %s\n", self.error.message);
-    return self.error.status ? 1 : 0;
+    int status = self.error.status ? 1 : 0;
+    if (self.gateway.cluster)
+        gw_cluster_leave(self.gateway.cluster, status);
+    return status;
 }
 
 const gw_verb gw_verb_serve = {

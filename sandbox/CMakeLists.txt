@@ -20,9 +20,22 @@ include(embed.cmake)
 embed_files(assets_source sb_asset_files ${assets})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
-list(REMOVE_ITEM sources ${init_sources} ${CMAKE_CURRENT_SOURCE_DIR}/preload/pid.c)
+file(GLOB front_sources CONFIGURE_DEPENDS pod/front/*.c)
+list(REMOVE_ITEM sources ${init_sources} ${front_sources} ${CMAKE_CURRENT_SOURCE_DIR}/preload/pid.c)
 include(image/recipes.cmake)
 add_library(sandbox STATIC ${sources} ${assets_source} ${image_recipes_source})
 add_dependencies(sandbox cellgate-init cellgate-pid)
 target_link_libraries(sandbox PUBLIC PkgConfig::jansson PkgConfig::libsodium PkgConfig::libarchive
                       PkgConfig::libcurl Threads::Threads PRIVATE hardened)
+
+# The first process of a session's pod. It runs in any image too, and carries the assets there.
+find_library(static_sodium libsodium.a HINTS ${libsodium_LIBDIR})
+find_library(static_jansson libjansson.a HINTS ${jansson_LIBDIR})
+if(static_sodium AND static_jansson AND NOT CELLGATE_SANITIZE AND NOT CELLGATE_FUZZ)
+    add_executable(cellgate-pod ${front_sources} image/tree.c)
+    target_compile_definitions(cellgate-pod PRIVATE SB_TREE_IN_POD)
+    add_dependencies(cellgate-pod sandbox)
+    target_link_libraries(cellgate-pod PRIVATE $<TARGET_FILE:sandbox> ${static_jansson}
+                          ${static_sodium})
+    target_link_options(cellgate-pod PRIVATE -static-pie -s)
+endif()

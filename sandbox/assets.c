@@ -40,14 +40,20 @@ static int write_asset(int root, const sb_embedded_file *file)
     return result == 0 && fchmodat(folder, name, 0755, 0) < 0 ? -errno : result;
 }
 
+int sb_assets_write(int folder)
+{
+    int result = 0;
+    for (const sb_embedded_file *file = sb_asset_files; result == 0 && file->name; file++)
+        result = write_asset(folder, file);
+    return result;
+}
+
 static int write_assets(const char *id)
 {
     SB_TREE_FD all = open("assets", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     int result = all < 0 ? -errno : sb_tree_remove(all, "new");
     SB_TREE_FD draft = result < 0 ? result : sb_tree_make_folders(all, "new");
-    result = draft < 0 ? draft : 0;
-    for (const sb_embedded_file *file = sb_asset_files; result == 0 && file->name; file++)
-        result = write_asset(draft, file);
+    result = draft < 0 ? draft : sb_assets_write(draft);
     for (const sb_embedded_file *file = sb_asset_files; result == 0 && file->name; file++)
         result = sb_path_sync(sb_path_of("assets/new/%s", file->name).text);
     return result == 0 && renameat(all, "new", all, id) < 0 ? -errno : result;

@@ -8,3 +8,5 @@
 
 /* Writes this program's assets, unless they are there. The working folder is the state folder. */
 int sb_assets_install(char id[SB_ASSETS_ID_SIZE], sb_error *error);
+/* Writes them to any folder. Zero or negative errno. */
+int sb_assets_write(int folder);

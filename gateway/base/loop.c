@@ -191,6 +191,12 @@ void gw_loop_finish_work(gw_loop *loop)
         turn(loop);
 }
 
+void gw_work_run_alone(gw_loop *loop, void (*work)(void *context), void (*done)(void *context),
+                       void *context)
+{
+    gw_workers_submit_alone(loop->workers, work, done, context);
+}
+
 void gw_work_run(gw_loop *loop, void (*work)(void *context), void (*done)(void *context),
                  void *context)
 {

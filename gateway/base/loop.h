@@ -56,6 +56,9 @@ bool gw_timer_is_running(const gw_timer *timer);
 #define GW_MAX_WORKERS 32
 void gw_work_run(gw_loop *loop, void (*work)(void *context), void (*done)(void *context),
                  void *context);
+/* The same on a thread of its own, for work that waits for a peer and must delay no other. */
+void gw_work_run_alone(gw_loop *loop, void (*work)(void *context), void (*done)(void *context),
+                       void *context);
 /* Closes a descriptor on another thread. The last one of a volume unmounts it, which can be slow.
  */
 void gw_work_close(gw_loop *loop, int fd);

@@ -9,12 +9,14 @@
 
 #include "gateway/base/loop.h"
 #include "gateway/base/memory.h"
+#include "sandbox/thread.h"
 
 typedef struct job {
     STAILQ_ENTRY(job) link;
     void (*work)(void *context);
     void (*done)(void *context);
     void *context;
+    gw_workers *owner;
 } job;
 
 STAILQ_HEAD(jobs, job);
@@ -118,6 +120,29 @@ void gw_workers_submit(gw_workers *workers, void (*work)(void *context),
     STAILQ_INSERT_TAIL(&workers->waiting, item, link);
     pthread_cond_signal(&workers->wake);
     pthread_mutex_unlock(&workers->lock);
+}
+
+static void serve_alone(void *context)
+{
+    job *item = context;
+    gw_workers *workers = item->owner;
+    item->work(item->context);
+    pthread_mutex_lock(&workers->lock);
+    finish(workers, item);
+    pthread_mutex_unlock(&workers->lock);
+}
+
+void gw_workers_submit_alone(gw_workers *workers, void (*work)(void *context),
+                             void (*done)(void *context), void *context)
+{
+    job *item = gw_alloc(sizeof *item);
+    *item = (job){.work = work, .done = done, .context = context, .owner = workers};
+    if (sb_thread_start(serve_alone, item) == 0) {
+        workers->uncollected++;
+        return;
+    }
+    free(item);
+    gw_workers_submit(workers, work, done, context);
 }
 
 void gw_workers_collect(gw_workers *workers)

@@ -23,6 +23,7 @@ typedef struct {
     json_t *env;    /* Object of strings. */
     json_t *allow;  /* Array of network rules. */
     json_t *mounts; /* Object: a name under /data, and the host folder shown there read-only. */
+    char *storage_class; /* In a cluster: of the workspaces' claims. NULL for none. */
     sb_limits limits;
     int64_t pool;
 } gw_template_config;
@@ -81,6 +82,11 @@ typedef struct gw_config {
     char *zeromq_address; /* 127.0.0.1: where they are bound. */
     char *zeromq_host;    /* NULL: that address. What connection files name. */
     gw_port_range zeromq_ports;
+
+    char *kubernetes_namespace;   /* cellgate-sessions. */
+    char *kubernetes_credentials; /* The service account's folder. */
+    char *replica_address;        /* Where the other replicas reach this one. */
+    int64_t replica_port;         /* 8889. */
 
     gw_template_config *templates; /* The first is GW_DEFAULT_TEMPLATE. */
     size_t template_count;

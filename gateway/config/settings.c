@@ -92,6 +92,14 @@ const gw_setting gw_gateway_settings[] = {
      "the host that connection files name (default: that address)", 0, 0},
     {"zeromq_ports", &gw_ports_value, AT(zeromq_ports), "any",
      "the range that they come from; a connection takes five", 0, 0},
+    {"kubernetes_namespace", &gw_name_value, AT(kubernetes_namespace), "cellgate-sessions",
+     "with --runtime kubernetes: where pods and records are kept", 0, 0},
+    {"kubernetes_credentials", &gw_path_value, AT(kubernetes_credentials), NULL,
+     "a folder with the cluster's ca.crt and a token (default: the pod's service account)", 0, 0},
+    {"replica_address", &gw_ip_value, AT(replica_address), "127.0.0.1",
+     "where the other replicas reach this one: its pod's address", 0, 0},
+    {"replica_port", &gw_integer_value, AT(replica_port), "8889",
+     "the port for that", 1, 65535},
     {0},
 };
 #undef AT
@@ -128,6 +136,8 @@ const gw_setting gw_template_settings[] = {
      "hosts that sessions may reach, as host[:port] or *.domain[:port]", 0, 0},
     {"mount.", &gw_mount_value, AT(mounts), NULL,
      "shows a folder of the host at /data/NAME, read-only", 0, 0},
+    {"storage_class", &gw_name_value, AT(storage_class), NULL,
+     "with --runtime kubernetes: keeps each workspace on a volume claim of this class", 0, 0},
     {0},
 };
 #undef AT

@@ -4,6 +4,7 @@
 
 #include "gateway/access/quota.h"
 #include "gateway/core/internal.h"
+#include "gateway/store/records.h"
 #include "sandbox/copy.h"
 #include "sandbox/image/tree.h"
 
@@ -23,6 +24,13 @@ static void finish(gw_op *op, const gw_error *error)
     op->then(op, error);
 }
 
+static void recorded(void *context, const gw_error *error)
+{
+    gw_op *op = context;
+    gw_error failure;
+    finish(op, error || gw_session_check(op->session, &failure) ? error : &failure);
+}
+
 static void kernel_ready(void *context)
 {
     gw_op *op = context;
@@ -38,7 +46,11 @@ static void kernel_ready(void *context)
     }
     bool installed = (session->facts.deleted ? gw_session_check(session, &error) : true) &&
                      gw_session_install(session, &op->kernel, &error);
-    finish(op, installed ? NULL : &error);
+    /* A cluster's records are written behind, and the next replica must find this one. */
+    if (installed && session->core->host->remote && !session->transient && op->template)
+        gw_records_sync(session->core->gateway->records, recorded, op);
+    else
+        finish(op, installed ? NULL : &error);
 }
 
 static void await_template(gw_op *op);

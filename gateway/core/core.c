@@ -8,7 +8,8 @@
 
 static bool has_started(const gw_core *self)
 {
-    for (size_t i = 0; i < self->gateway->config->template_count; i++)
+    /* In a cluster, reading an image may mean pulling it. */
+    for (size_t i = 0; !self->host->remote && i < self->gateway->config->template_count; i++)
         if (self->templates[i].preparing && !self->templates[i].booting)
             return false;
     return self->operations == 0;
@@ -32,11 +33,12 @@ gw_core *gw_core_new(gw_gateway *gateway, const sb_host *host, int launcher)
 {
     const gw_config *config = gateway->config;
     gw_core *self = gw_alloc(sizeof *self);
-    *self = (gw_core){.gateway = gateway,
-                      .host = host,
-                      .kernels = {gateway, host, gw_launcher_new(gateway->loop, launcher), 0},
-                      .templates = gw_alloc(config->template_count * sizeof *self->templates),
-                      .by_id = gw_must(zhashx_new())};
+    *self = (gw_core){
+        .gateway = gateway,
+        .host = host,
+        .kernels = {gateway, host, gw_launcher_new(gateway->loop, launcher, host->remote), 0},
+        .templates = gw_alloc(config->template_count * sizeof *self->templates),
+        .by_id = gw_must(zhashx_new())};
     gw_timer_init(&self->progress, gateway->loop, check_progress, self);
     for (size_t i = 0; i < config->template_count; i++)
         gw_template_init(&self->templates[i], self, &config->templates[i]);

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "gateway/base/fields.h"
 #include "gateway/base/memory.h"
@@ -56,9 +55,21 @@ static gw_errand *new_errand(const operation *plan)
     return &op->errand;
 }
 
+static int perform(gw_errand *errand, sb_files_operation what, int64_t number)
+{
+    operation *op = (operation *)errand;
+    return (int)gw_errand_call(errand, (sb_files_call){.operation = what,
+                                                       .other = op->other,
+                                                       .number = number,
+                                                       .data = op->content.data,
+                                                       .size = op->content.size,
+                                                       .file = &op->file,
+                                                       .listing = &op->listing});
+}
+
 static int do_stat(gw_errand *errand)
 {
-    return sb_workspace_stat(errand->root, errand->path, &((operation *)errand)->file);
+    return perform(errand, SB_FILES_STAT, 0);
 }
 
 void gw_files_stat(gw_session *session, const gw_caller *caller, const char *path,
@@ -71,8 +82,7 @@ void gw_files_stat(gw_session *session, const gw_caller *caller, const char *pat
 
 static int do_list(gw_errand *errand)
 {
-    operation *op = (operation *)errand;
-    return sb_workspace_list(errand->root, errand->path, op->other, op->most, &op->listing);
+    return perform(errand, SB_FILES_LIST, (int64_t)((operation *)errand)->most);
 }
 
 void gw_files_list(gw_session *session, const gw_caller *caller, const char *path,
@@ -88,7 +98,7 @@ void gw_files_list(gw_session *session, const gw_caller *caller, const char *pat
 
 static int do_make_folder(gw_errand *errand)
 {
-    return sb_workspace_make_folder(errand->root, errand->path, &((operation *)errand)->file);
+    return perform(errand, SB_FILES_MAKE_FOLDER, 0);
 }
 
 void gw_files_make_folder(gw_session *session, const gw_caller *caller, const char *path,
@@ -101,8 +111,7 @@ void gw_files_make_folder(gw_session *session, const gw_caller *caller, const ch
 
 static int do_rename(gw_errand *errand)
 {
-    operation *op = (operation *)errand;
-    return sb_workspace_rename(errand->root, errand->path, op->other, &op->file);
+    return perform(errand, SB_FILES_RENAME, 0);
 }
 
 void gw_files_rename(gw_session *session, const gw_caller *caller, const char *from, const char *to,
@@ -116,7 +125,7 @@ void gw_files_rename(gw_session *session, const gw_caller *caller, const char *f
 
 static int do_remove(gw_errand *errand)
 {
-    return sb_workspace_remove(errand->root, errand->path, ((operation *)errand)->recursive);
+    return perform(errand, SB_FILES_REMOVE, ((operation *)errand)->recursive);
 }
 
 void gw_files_remove(gw_session *session, const gw_caller *caller, const char *path, bool recursive,
@@ -128,7 +137,7 @@ void gw_files_remove(gw_session *session, const gw_caller *caller, const char *p
                     json_pack("{s:b}", "recursive", recursive));
 }
 
-static int read_content(operation *op, int fd)
+static int read_content(operation *op)
 {
     if (op->file.type == SB_FILE_FOLDER)
         return -EISDIR;
@@ -138,7 +147,9 @@ static int read_content(operation *op, int fd)
     size_t size = left < op->most ? (size_t)left : op->most;
     if (!kp_buffer_reserve(&op->content, size))
         return -ENOMEM;
-    ssize_t got = size ? gw_errand_read(fd, op->content.data, size, op->offset) : 0;
+    sb_files_call call = {SB_FILES_READ, .number = op->offset, .data = op->content.data,
+                          .size = size};
+    ssize_t got = size ? gw_errand_call(&op->errand, call) : 0;
     if (got <= 0)
         return (int)got;
     op->content.size = (size_t)got;
@@ -148,12 +159,10 @@ static int read_content(operation *op, int fd)
 
 static int do_read(gw_errand *errand)
 {
-    operation *op = (operation *)errand;
-    int fd = sb_workspace_open(errand->root, errand->path, &op->file);
-    if (fd < 0)
-        return fd;
-    int result = read_content(op, fd);
-    close(fd);
+    int result = perform(errand, SB_FILES_OPEN, 0);
+    if (result == 0)
+        result = read_content((operation *)errand);
+    (void)gw_errand_close(errand); /* It cannot fail. */
     return result;
 }
 
@@ -170,13 +179,12 @@ static int do_write(gw_errand *errand)
     operation *op = (operation *)errand;
     if (op->content.status != KP_OK)
         return -ENOMEM;
-    sb_upload upload = SB_NO_UPLOAD;
-    int result = sb_upload_open(errand->root, errand->path, (int64_t)op->content.size, &upload);
+    int result = perform(errand, SB_FILES_CREATE, (int64_t)op->content.size);
     if (result == 0)
-        result = sb_upload_write(&upload, op->content.data, op->content.size);
+        result = perform(errand, SB_FILES_WRITE, 0);
     if (result == 0)
-        result = sb_upload_commit(&upload, errand->root, errand->path, &op->file);
-    sb_upload_close(&upload);
+        result = perform(errand, SB_FILES_COMMIT, 0);
+    (void)gw_errand_close(errand); /* It cannot fail. */
     return result;
 }
 

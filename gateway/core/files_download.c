@@ -1,7 +1,6 @@
 /* A worker fills one block while the door sends the other. */
 #include <errno.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "gateway/base/memory.h"
 #include "gateway/core/files_errand.h"
@@ -17,19 +16,10 @@ struct gw_download {
     gw_errand errand;
     const gw_download_handlers *handlers; /* NULL once it is closed. */
     void *context;
-    int fd;
     sb_file file;
     int64_t offset, left; /* Of what has yet to be read. */
     block front, back;    /* The back one is the worker's while the errand is busy. */
 };
-
-static int do_close(gw_errand *errand)
-{
-    int fd = ((gw_download *)errand)->fd;
-    if (fd >= 0)
-        close(fd); /* If the file was removed meanwhile, this frees all of it. */
-    return 0;
-}
 
 static void destroy(gw_errand *errand)
 {
@@ -45,7 +35,7 @@ static void destroy(gw_errand *errand)
 static bool goes_on(gw_download *download)
 {
     if (!download->handlers)
-        gw_errand_run(&download->errand, do_close, destroy);
+        gw_errand_run(&download->errand, gw_errand_close, destroy);
     else if (download->errand.failed)
         download->handlers->failed(download->context, &download->errand.error);
     else
@@ -57,7 +47,9 @@ static int do_read(gw_errand *errand)
 {
     gw_download *download = (gw_download *)errand;
     block *back = &download->back;
-    ssize_t got = gw_errand_read(download->fd, back->data, back->size, download->offset);
+    sb_files_call call = {SB_FILES_READ, .number = download->offset, .data = back->data,
+                          .size = back->size};
+    ssize_t got = gw_errand_call(errand, call);
     return got < 0 ? (int)got : (size_t)got < back->size ? -ESTALE : 0;
 }
 
@@ -97,8 +89,7 @@ static void was_read(gw_errand *errand)
 static int do_open(gw_errand *errand)
 {
     gw_download *download = (gw_download *)errand;
-    download->fd = sb_workspace_open(errand->root, errand->path, &download->file);
-    return download->fd < 0 ? download->fd : 0;
+    return (int)gw_errand_call(errand, (sb_files_call){SB_FILES_OPEN, .file = &download->file});
 }
 
 static void opened(gw_errand *errand)
@@ -113,7 +104,7 @@ gw_download *gw_download_open(gw_session *session, const gw_caller *caller, cons
 {
     static const gw_errand_kind kind = {GW_NEED_READ, "file.read", do_open, opened};
     gw_download *download = gw_alloc(sizeof *download);
-    *download = (gw_download){.handlers = handlers, .context = context, .fd = -1};
+    *download = (gw_download){.handlers = handlers, .context = context};
     gw_errand_begin(&download->errand, &kind, session, caller, path, NULL);
     return download;
 }
@@ -146,5 +137,5 @@ void gw_download_close(gw_download **download_p)
         return;
     download->handlers = NULL;
     if (!download->errand.busy)
-        gw_errand_run(&download->errand, do_close, destroy);
+        gw_errand_run(&download->errand, gw_errand_close, destroy);
 }

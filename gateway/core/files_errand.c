@@ -3,13 +3,13 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "gateway/base/fields.h"
 #include "gateway/base/log.h"
 #include "gateway/base/loop.h"
 #include "gateway/base/memory.h"
 #include "gateway/core/side_work.h"
+#include "gateway/kubernetes/files.h"
 #include "kernelproto/text.h"
 
 #define MAX_QUOTED_PATH 1024
@@ -40,6 +40,7 @@ static const struct {
     {ENOSPC, 507, "disk_full",
      "does not fit in the workspace. Remove files, or use a session with a higher disk_mb."},
     {EDQUOT, 507, "disk_full", "does not fit in the disk quota of the gateway's user."},
+    {ENOTCONN, 503, "sandbox_failed", "is in a pod that does not answer as it should. Try again."},
     {EFBIG, 507, "disk_full", "is too large for the file system."},
 };
 
@@ -92,7 +93,8 @@ static void dispatch(gw_session *session)
     if (!(side->first = errand->next))
         side->last = NULL;
     side->workers++;
-    gw_work_run(gw_session_gateway(session)->loop, perform, performed, errand);
+    gw_loop *loop = gw_session_gateway(session)->loop;
+    (errand->pod ? gw_work_run_alone : gw_work_run)(loop, perform, performed, errand);
 }
 
 void gw_errand_run(gw_errand *errand, int (*work)(gw_errand *), void (*done)(gw_errand *))
@@ -118,7 +120,10 @@ static void leased(void *context, gw_lease *lease, const gw_error *error)
         gw_lease_release(&lease);
     errand->lease = lease;
     errand->failed = !lease;
-    errand->root = lease ? gw_lease_workspace(lease) : -1;
+    errand->files = SB_FILES_IN(lease ? gw_lease_workspace(lease) : -1);
+    gw_cluster *cluster = gw_session_gateway(errand->session)->cluster;
+    if (lease && cluster)
+        errand->pod = gw_pod_files_new(cluster, gw_lease_volume(lease));
     gw_errand_run(errand, errand->work, errand->done);
 }
 
@@ -144,6 +149,7 @@ const gw_error *gw_errand_error(const gw_errand *errand)
 
 void gw_errand_end(gw_errand *errand)
 {
+    gw_pod_files_destroy(&errand->pod);
     gw_lease_release(&errand->lease);
     gw_session_release(&errand->session);
     json_decref(errand->details);
@@ -155,16 +161,14 @@ char *gw_errand_copy_path(const char *path)
     return path ? gw_must(strndup(path, PATH_MAX)) : NULL;
 }
 
-ssize_t gw_errand_read(int fd, char *out, size_t size, int64_t offset)
+ssize_t gw_errand_call(gw_errand *errand, sb_files_call call)
 {
-    size_t total = 0;
-    while (total < size) {
-        ssize_t got = pread(fd, out + total, size - total, offset + (int64_t)total);
-        if (got == 0)
-            break;
-        if (got < 0 && errno != EINTR)
-            return -errno;
-        total += got < 0 ? 0 : (size_t)got;
-    }
-    return (ssize_t)total;
+    call.path = errand->path;
+    return errand->pod ? gw_pod_files_perform(errand->pod, &call)
+                       : sb_files_perform(&errand->files, &call);
+}
+
+int gw_errand_close(gw_errand *errand)
+{
+    return (int)gw_errand_call(errand, (sb_files_call){.operation = SB_FILES_CLOSE});
 }

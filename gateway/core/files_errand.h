@@ -5,6 +5,7 @@
 
 #include "gateway/core/files.h"
 #include "gateway/core/lease.h"
+#include "sandbox/files.h"
 
 /* Of one session at once, so that it cannot take every worker. */
 #define GW_MAX_SESSION_WORKERS 4
@@ -16,7 +17,8 @@ typedef struct gw_errand gw_errand;
 struct gw_errand {
     gw_session *session;
     gw_lease *lease;
-    int root; /* The workspace. */
+    sb_files files;
+    struct gw_pod_files *pod; /* Takes the place of that, for a workspace in a cluster. */
     char *path;
     bool busy, failed;
     gw_error error;
@@ -50,5 +52,7 @@ void gw_errand_end(gw_errand *errand);
 
 /* A copy that is cut where it is too long to be a path anyway. */
 char *gw_errand_copy_path(const char *path);
-/* Fills `size` bytes unless the file ends first. The count, or negative errno. */
-ssize_t gw_errand_read(int fd, char *out, size_t size, int64_t offset);
+/* For `work`: sb_files_perform on the errand's path, wherever the workspace is. */
+ssize_t gw_errand_call(gw_errand *errand, sb_files_call call);
+/* A `work` that closes what OPEN and CREATE began. */
+int gw_errand_close(gw_errand *errand);

@@ -12,18 +12,11 @@ struct gw_intake {
     const gw_intake_handlers *handlers; /* NULL once it is closed. */
     void *context;
     int64_t size;
-    sb_upload upload;
     sb_file file;
     kp_buffer filling, writing; /* The second is the worker's while the errand is busy. */
     bool stalled;               /* The door waits for `writable`. */
     bool finishing, committing;
 };
-
-static int do_close(gw_errand *errand)
-{
-    sb_upload_close(&((gw_intake *)errand)->upload);
-    return 0;
-}
 
 static void destroy(gw_errand *errand)
 {
@@ -39,13 +32,14 @@ static int do_write(gw_errand *errand)
 {
     gw_intake *intake = (gw_intake *)errand;
     const kp_buffer *block = &intake->writing;
-    int result = block->status == KP_OK ? sb_upload_write(&intake->upload, block->data, block->size)
-                                        : -ENOMEM;
+    sb_files_call call = {SB_FILES_WRITE, .data = block->data, .size = block->size};
+    int result = block->status == KP_OK ? (int)gw_errand_call(errand, call) : -ENOMEM;
     if (result == 0 && intake->committing)
-        result = sb_upload_commit(&intake->upload, errand->root, errand->path, &intake->file);
+        result =
+            (int)gw_errand_call(errand, (sb_files_call){SB_FILES_COMMIT, .file = &intake->file});
     /* The space is free again before the caller hears that the disk is full. */
     if (result < 0 || intake->committing)
-        sb_upload_close(&intake->upload);
+        (void)gw_errand_close(errand); /* It cannot fail. */
     return result;
 }
 
@@ -68,7 +62,7 @@ static void stepped(gw_errand *errand)
 {
     gw_intake *intake = (gw_intake *)errand;
     if (!intake->handlers) {
-        gw_errand_run(errand, do_close, destroy);
+        gw_errand_run(errand, gw_errand_close, destroy);
     } else if (errand->failed || intake->committing) {
         intake->handlers->done(intake->context, errand->failed ? NULL : &intake->file,
                                gw_errand_error(errand));
@@ -84,7 +78,7 @@ static void stepped(gw_errand *errand)
 static int do_open(gw_errand *errand)
 {
     gw_intake *intake = (gw_intake *)errand;
-    return sb_upload_open(errand->root, errand->path, intake->size, &intake->upload);
+    return (int)gw_errand_call(errand, (sb_files_call){SB_FILES_CREATE, .number = intake->size});
 }
 
 gw_intake *gw_intake_open(gw_session *session, const gw_caller *caller, const char *path,
@@ -92,11 +86,7 @@ gw_intake *gw_intake_open(gw_session *session, const gw_caller *caller, const ch
 {
     static const gw_errand_kind kind = {GW_NEED_WRITE, "file.write", do_open, stepped};
     gw_intake *intake = gw_alloc(sizeof *intake);
-    *intake = (gw_intake){.handlers = handlers,
-                          .context = context,
-                          .size = size,
-                          .upload = SB_NO_UPLOAD,
-                          .stalled = true};
+    *intake = (gw_intake){.handlers = handlers, .context = context, .size = size, .stalled = true};
     gw_errand_begin(&intake->errand, &kind, session, caller, path,
                     size < 0 ? NULL : json_pack("{s:I}", "size", (json_int_t)size));
     return intake;
@@ -141,5 +131,5 @@ void gw_intake_close(gw_intake **intake_p)
         return;
     intake->handlers = NULL;
     if (!intake->errand.busy)
-        gw_errand_run(&intake->errand, do_close, destroy);
+        gw_errand_run(&intake->errand, gw_errand_close, destroy);
 }

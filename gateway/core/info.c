@@ -10,6 +10,8 @@ static const char *const logos[] = {"logo-32x32.png", "logo-64x64.png", "logo-sv
 static json_t *list_warnings(const sb_host *host)
 {
     json_t *warnings = json_array();
+    if (host->remote)
+        return warnings;
     if (!host->runtime->isolates)
         json_array_append_new(
             warnings, json_sprintf("The runtime %s runs code on the host's own kernel, without "
@@ -35,8 +37,9 @@ json_t *gw_info_describe(gw_gateway *gateway)
     const gw_core *core = gateway->core;
     const sb_host *host = core->host;
     bool cgroups = host->cgroups.version, saves = host->checkpoints;
-    json_t *limits = json_pack("{sb sb sb sb}", "memory_mb", cgroups, "cpus", cgroups, "processes",
-                               true, "disk_mb", host->mke2fs[0] != 0);
+    json_t *limits = json_pack("{sb sb sb sb}", "memory_mb", cgroups || host->remote, "cpus",
+                               cgroups || host->remote, "processes", true, "disk_mb",
+                               host->mke2fs[0] || host->remote);
     json_t *abilities =
         json_pack("{sb sb sb sb sb sb}", "isolation", host->runtime->isolates, "pause", cgroups,
                   "hibernate", saves, "fork", saves, "snapshot", saves, "rollback", saves);

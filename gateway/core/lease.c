@@ -82,7 +82,7 @@ void gw_leases_fail_waiting(gw_session *session, const gw_error *why)
 static bool needs_waking(const gw_lease *self)
 {
     const gw_session *session = self->session;
-    if (self->need == GW_NEED_SANDBOX)
+    if (self->need == GW_NEED_SANDBOX || session->core->host->remote)
         return !session->kernel || gw_kernel_is_frozen(session->kernel) ||
                gw_kernel_is_ending(session->kernel);
     return self->need == GW_NEED_WRITE && *session->body.hibernation;
@@ -119,7 +119,7 @@ static void grant(gw_lease *self)
     gw_lease_done *done = self->done;
     gw_id_copy(self->volume, self->session->body.volume);
     self->workspace = fcntl(self->session->workspace, F_DUPFD_CLOEXEC, 0);
-    if (self->workspace < 0) {
+    if (self->workspace < 0 && !self->session->core->host->remote) {
         gw_error error = {0};
         gw_fail(&error, 503, "out_of_descriptors",
                 "The gateway has no file descriptors left. Try again, or raise its limit.");
@@ -134,7 +134,7 @@ bool gw_leases_advance(gw_session *session)
 {
     static const gw_op_kind opening = {.name = "open", .run = open_volume};
     for (gw_lease *self; (self = first_waiting(session, needs_only_the_volume));) {
-        if (session->workspace < 0) {
+        if (session->workspace < 0 && !session->core->host->remote) {
             gw_op_add(session, &opening, GW_SELF, true, NULL, NULL);
             return false;
         }
@@ -172,6 +172,11 @@ bool gw_lease_check(const gw_lease *lease, gw_error *error)
 int gw_lease_workspace(const gw_lease *lease)
 {
     return lease->workspace;
+}
+
+const char *gw_lease_volume(const gw_lease *lease)
+{
+    return lease->volume;
 }
 
 sb_channel *gw_lease_run(gw_lease *lease, const char *folder, const char *const *argv,

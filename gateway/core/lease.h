@@ -27,6 +27,8 @@ bool gw_lease_check(const gw_lease *lease, gw_error *error);
 /* The workspace folder, open until the release. The sandbox controls all that is in it. Files that
  * the gateway makes there belong to the sandbox's user, and `disk_mb` shows as ENOSPC. */
 int gw_lease_workspace(const gw_lease *lease);
+/* In a cluster there is no such descriptor, but only the id of the pod's volume. */
+const char *gw_lease_volume(const gw_lease *lease);
 
 /* For GW_NEED_SANDBOX: starts a program as SB_SERVICE_COMMAND describes. `argv` ends with NULL, and
  * `env`, which may be NULL, adds to the session's variables. Nothing is audited here. The channel

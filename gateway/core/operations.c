@@ -152,7 +152,10 @@ static void pause_session(gw_op *op)
         gw_op_finish(op, NULL);
         return;
     }
-    if (!host->cgroups.version)
+    if (host->remote)
+        gw_fail(&error, 501, "not_supported", "That is not supported by this runtime: %s.",
+                host->no_cgroups.text);
+    else if (!host->cgroups.version)
         gw_fail(&error, 501, "not_supported", "Pausing needs cgroups: %s. Hibernate it instead.",
                 host->no_cgroups.text);
     else if (gw_session_state(session) == GW_DEAD)

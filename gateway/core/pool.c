@@ -90,8 +90,13 @@ void gw_pool_drain(gw_template *template)
 
 gw_kernel *gw_pool_take(gw_template *template, const sb_limits *limits, const json_t *env)
 {
+    const sb_limits *usual = &template->config->limits;
+    if (template->core->host->remote &&
+        (limits->memory_mb != usual->memory_mb || limits->cpus != usual->cpus ||
+         limits->disk_mb != usual->disk_mb))
+        return NULL;
     /* A volume cannot grow, and only our launcher can set a running kernel's variables. */
-    if ((limits->disk_mb > template->config->limits.disk_mb && template->core->host->mke2fs[0]) ||
+    if ((limits->disk_mb > usual->disk_mb && template->core->host->mke2fs[0]) ||
         (json_object_size(env) && !json_is_true(json_object_get(template->imprint, "agent"))))
         return NULL;
     for (gw_spare *spare = template->pool; spare; spare = spare->next) {

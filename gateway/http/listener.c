@@ -127,6 +127,12 @@ static void make_room(gw_acceptor *acceptor, int cause)
     gw_connections_evict(acceptor->http, EVICT_AFTER_MS);
 }
 
+void gw_http_adopt(gw_http *http, int fd, const struct sockaddr *peer, socklen_t size)
+{
+    (void)MHD_add_connection(http->daemon, fd, peer, size); /* A failure closes the socket. */
+    gw_http_wake(http);
+}
+
 static void accept_clients(void *context, uint32_t events)
 {
     (void)events;
@@ -142,9 +148,7 @@ static void accept_clients(void *context, uint32_t events)
                 make_room(acceptor, errno);
             return;
         }
-        /* On failure it has closed the socket. */
-        (void)MHD_add_connection(acceptor->http->daemon, fd, &peer.any, size);
-        gw_http_wake(acceptor->http);
+        gw_http_adopt(acceptor->http, fd, &peer.any, size);
     }
 }
 

@@ -16,6 +16,7 @@
 #define MAX_LIGHT_CALLS 24
 #define MAX_HEAVY_CALLS 24
 #define MAX_BACKGROUND_CALLS 8
+#define MAX_REMOTE_CALLS 64
 /* The launcher's own steps have limits. This is for a launcher that has stopped. */
 #define CALL_LIMIT_MS (3600 * 1000)
 #define REMOVE_TRIES 5
@@ -192,7 +193,7 @@ static void take_turns(void *context)
     }
 }
 
-gw_launcher *gw_launcher_new(gw_loop *loop, int socket)
+gw_launcher *gw_launcher_new(gw_loop *loop, int socket, bool remote)
 {
     gw_launcher *self = gw_alloc(sizeof *self);
     self->loop = loop;
@@ -202,8 +203,11 @@ gw_launcher *gw_launcher_new(gw_loop *loop, int socket)
     self->lanes[LIGHT].free_slots = MAX_LIGHT_CALLS;
     self->lanes[HEAVY].free_slots = cpus < MAX_HEAVY_CALLS - 2 ? cpus + 2 : MAX_HEAVY_CALLS;
     self->lanes[BACKGROUND].free_slots = cpus < MAX_BACKGROUND_CALLS ? cpus : MAX_BACKGROUND_CALLS;
-    for (int kind = 0; kind < LANES; kind++)
+    for (int kind = 0; kind < LANES; kind++) {
         self->lanes[kind].end = &self->lanes[kind].first;
+        if (remote)
+            self->lanes[kind].free_slots = MAX_REMOTE_CALLS;
+    }
     return self;
 }
 

@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,6 +42,16 @@ static void input_ready(void *context, uint32_t events)
         flush(self);
 }
 
+static void report_end(gw_kernel *self)
+{
+    char cause[sizeof(sb_error)];
+    ssize_t size = recv(self->launched.fds[SB_FD_INPUT], cause, sizeof cause, MSG_DONTWAIT);
+    if (size > 0)
+        gw_kernel_die(self, "%.*s", (int)size, cause);
+    else
+        gw_kernel_die(self, "the sandbox ended");
+}
+
 static void output_ready(void *context, uint32_t events)
 {
     (void)events;
@@ -48,7 +59,7 @@ static void output_ready(void *context, uint32_t events)
     char chunk[READ_BYTES];
     ssize_t got = read(self->launched.fds[SB_FD_OUTPUT], chunk, sizeof chunk);
     if (got == 0 || (got < 0 && errno != EAGAIN))
-        gw_kernel_die(self, "the sandbox ended");
+        report_end(self);
     else if (got > 0 && sb_link_receive(self->link, chunk, (size_t)got) < 0)
         gw_kernel_die(self, "the sandbox broke the protocol of its stream");
 }

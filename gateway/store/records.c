@@ -7,9 +7,10 @@
 
 #define FILE_NAME "state.db"
 
-struct gw_records {
+typedef struct {
+    gw_records records;
     gw_database *database;
-};
+} store;
 
 static const char *const migrations[] = {
     "CREATE TABLE records (position INTEGER PRIMARY KEY, kind TEXT NOT NULL, id TEXT NOT NULL,"
@@ -27,59 +28,47 @@ static const char *const statements[] = {
     NULL,
 };
 
-gw_records *gw_records_open(gw_gateway *gateway, gw_error *error)
+static gw_database *database_of(gw_records *records)
 {
-    gw_records *records = gw_alloc(sizeof *records);
-    gw_database_plan plan = {FILE_NAME, migrations, statements, gateway->loop};
-    records->database = gw_database_open(&plan, error);
-    if (!records->database)
-        gw_records_destroy(&records);
-    return records;
+    return ((store *)records)->database;
 }
 
-void gw_records_destroy(gw_records **records_p)
+static bool delete_row(gw_records *records, const char *kind, const char *id, gw_error *error)
 {
-    if (!*records_p)
-        return;
-    gw_database_destroy(&(*records_p)->database);
-    free(*records_p);
-    *records_p = NULL;
+    gw_statement_auto *delete = gw_database_statement(database_of(records), DELETE);
+    gw_statement_bind_text(delete, 1, kind);
+    gw_statement_bind_text(delete, 2, id);
+    return gw_database_step(database_of(records), delete, error) == 0;
 }
 
-bool gw_records_put(gw_records *records, const char *kind, const char *id, const json_t *record,
+static bool put_row(gw_records *records, const char *kind, const char *id, const json_t *record,
                     gw_error *error)
 {
+    if (!record)
+        return delete_row(records, kind, id, error);
     gw_text_auto *body = json_dumps(record, JSON_COMPACT);
     if (!body)
         return gw_fail(error, 500, "storage_failed", "The %s %s cannot be written as JSON.", kind,
                        id);
-    gw_statement_auto *put = gw_database_statement(records->database, PUT);
+    gw_statement_auto *put = gw_database_statement(database_of(records), PUT);
     gw_statement_bind_text(put, 1, kind);
     gw_statement_bind_text(put, 2, id);
     gw_statement_bind_text(put, 3, body);
-    return gw_database_step(records->database, put, error) == 0;
+    return gw_database_step(database_of(records), put, error) == 0;
 }
 
-bool gw_records_delete(gw_records *records, const char *kind, const char *id, gw_error *error)
+static void sync_rows(gw_records *records, gw_done *done, void *context)
 {
-    gw_statement_auto *delete = gw_database_statement(records->database, DELETE);
-    gw_statement_bind_text(delete, 1, kind);
-    gw_statement_bind_text(delete, 2, id);
-    return gw_database_step(records->database, delete, error) == 0;
+    gw_database_sync(database_of(records), done, context);
 }
 
-void gw_records_sync(gw_records *records, gw_done *done, void *context)
-{
-    gw_database_sync(records->database, done, context);
-}
-
-json_t *gw_records_load(gw_records *records, const char *kind, gw_error *error)
+static json_t *load_rows(gw_records *records, const char *kind, gw_error *error)
 {
     json_auto_t *all = gw_must(json_object());
-    gw_statement_auto *load = gw_database_statement(records->database, LOAD);
+    gw_statement_auto *load = gw_database_statement(database_of(records), LOAD);
     gw_statement_bind_text(load, 1, kind);
     int step;
-    while ((step = gw_database_step(records->database, load, error)) > 0) {
+    while ((step = gw_database_step(database_of(records), load, error)) > 0) {
         kp_span id = gw_statement_column(load, 0), body = gw_statement_column(load, 1);
         json_t *record = json_loadb(body.data, body.size, JSON_ALLOW_NUL, NULL);
         /* Going on without it would have the gateway clear away what the record owns. */
@@ -92,4 +81,50 @@ json_t *gw_records_load(gw_records *records, const char *kind, gw_error *error)
         }
     }
     return step < 0 ? NULL : json_incref(all);
+}
+
+static void destroy(gw_records *records)
+{
+    gw_database_destroy(&((store *)records)->database);
+    free(records);
+}
+
+gw_records *gw_records_open(gw_gateway *gateway, gw_error *error)
+{
+    gw_database_plan plan = {FILE_NAME, migrations, statements, gateway->loop};
+    gw_database *database = gw_database_open(&plan, error);
+    if (!database)
+        return NULL;
+    store *self = gw_alloc(sizeof *self);
+    *self = (store){{put_row, sync_rows, load_rows, destroy}, database};
+    return &self->records;
+}
+
+void gw_records_destroy(gw_records **records_p)
+{
+    if (*records_p)
+        (*records_p)->destroy(*records_p);
+    *records_p = NULL;
+}
+
+bool gw_records_put(gw_records *records, const char *kind, const char *id, const json_t *record,
+                    gw_error *error)
+{
+    return record ? records->put(records, kind, id, record, error)
+                  : gw_fail(error, 500, "storage_failed", "The %s %s has no record.", kind, id);
+}
+
+bool gw_records_delete(gw_records *records, const char *kind, const char *id, gw_error *error)
+{
+    return records->put(records, kind, id, NULL, error);
+}
+
+void gw_records_sync(gw_records *records, gw_done *done, void *context)
+{
+    records->sync(records, done, context);
+}
+
+json_t *gw_records_load(gw_records *records, const char *kind, gw_error *error)
+{
+    return records->load(records, kind, error);
 }

@@ -26,7 +26,12 @@ static int open_in_root(int root_fd, const char *path, unsigned flags, unsigned 
                            .resolve = resolve | RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
     /* A rename or mount anywhere on the machine makes the kernel give up on a path with "..". */
     for (int attempt = 0; attempt < RESOLVE_ATTEMPTS; attempt++) {
+#ifdef SB_TREE_IN_POD
+        /* gVisor lacks openat2, and a link can lead nowhere but into the pod's own image. */
+        long fd = openat(root_fd, *path ? path : ".", (int)how.flags);
+#else
         long fd = syscall(SYS_openat2, root_fd, *path ? path : ".", &how, sizeof how);
+#endif
         if (fd >= 0)
             return (int)fd;
         if (errno != EAGAIN)

@@ -39,7 +39,8 @@ enum {
     SB_BACKGROUND = 2,     /* LAUNCH: use only spare CPU time, until the gateway changes that. */
     SB_WITH_WORKSPACE = 4, /* CHECKPOINT: copy that too. */
     SB_DURABLE = 8,        /* CHECKPOINT: it and the volume are on the disk before the answer. */
-    SB_ALL_FLAGS = 15,
+    SB_CLAIM = 16,         /* ATTACH: a session takes it, and has its stream already. */
+    SB_ALL_FLAGS = 31,
 };
 
 /* An id is a UUID in lower case, or "". */
@@ -52,7 +53,9 @@ typedef struct {
 
 /* The descriptors of an answer. */
 typedef enum {
-    SB_FD_INPUT,     /* The sandbox's standard input, which does not block. */
+    /* The sandbox's standard input, which does not block. If it is a socket, the cause of the
+     * sandbox's end can be read from it. */
+    SB_FD_INPUT,
     SB_FD_OUTPUT,    /* Its output, likewise. It ends when the sandbox does. */
     SB_FD_KEEP,      /* Give this file a size, and the sandbox outlives the gateway, frozen. */
     SB_FD_WORKSPACE, /* A folder. */
