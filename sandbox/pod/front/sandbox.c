@@ -45,6 +45,8 @@ static bool furnish(const settings *with)
     /* Some versions of gVisor have it up already, and refuse this. */
     struct ifreq loopback = {.ifr_name = "lo", .ifr_flags = IFF_UP | IFF_LOOPBACK | IFF_RUNNING};
     (void)ioctl(socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0), SIOCSIFFLAGS, &loopback);
+    for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
+        continue;
     return mount("proc", "/proc", "proc", plain | MS_NOEXEC, NULL) == 0 &&
            mount("tmpfs", "/tmp", "tmpfs", plain, with->tmp) == 0 &&
            mount("tmpfs", "/dev/shm", "tmpfs", plain, with->shm) == 0 &&

@@ -13,7 +13,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     json_auto_t *object = json_loadb((const char *)data, size, JSON_ALLOW_NUL, NULL);
     sb_pod_status status = sb_pod_status_of(object);
     assert(status.phase == SB_POD_RUNNING ? *status.address : *status.trouble);
-    sb_pod_plan plan = {.name = "pod", .limits = SB_DEFAULT_LIMITS, .lock = &(sb_lock){0}};
+    static const sb_lock lock;
+    sb_pod_plan plan = {.name = "pod", .limits = SB_DEFAULT_LIMITS, .lock = &lock};
     json_auto_t *pod = sb_pod_make(object, &plan, &(sb_error){0});
     assert(!pod ||
            !strcmp(sb_json_text(json_object_get(pod, "spec"), "runtimeClassName"), "gvisor"));

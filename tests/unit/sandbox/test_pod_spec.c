@@ -12,7 +12,8 @@ static json_t *make(const char *text, int64_t memory_mb)
 {
     json_auto_t *template = json_loads(text, 0, NULL);
     assert_non_null(template);
-    sb_pod_plan plan = {.name = "pod", .limits = SB_DEFAULT_LIMITS, .lock = &(sb_lock){0}};
+    static const sb_lock lock;
+    sb_pod_plan plan = {.name = "pod", .limits = SB_DEFAULT_LIMITS, .lock = &lock};
     plan.limits.memory_mb = memory_mb;
     return sb_pod_make(template, &plan, &(sb_error){0});
 }
