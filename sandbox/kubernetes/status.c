@@ -1,5 +1,6 @@
 #include "sandbox/kubernetes/status.h"
 
+#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -38,12 +39,15 @@ static void read_end(const json_t *pod, const json_t *container, sb_pod_status *
         return;
     const json_t *spec = json_array_get(at(pod, "spec", "containers"), 0);
     char what[SB_POD_TEXT_SIZE / 2];
-    if (!strcmp(sb_json_text(end, "reason"), "OOMKilled"))
-        snprintf(what, sizeof what, "out of memory: limit %s",
+    json_int_t code = json_integer_value(json_object_get(end, "exitCode"));
+    bool starved = !strcmp(sb_json_text(end, "reason"), "OOMKilled");
+    /* The host kills gVisor as a whole, which its shim may report with nothing but these codes. */
+    if (starved || code == 128 || code == 128 + SIGKILL)
+        snprintf(what, sizeof what, "%sout of memory: limit %s",
+                 starved ? "" : "the pod was killed, most likely ",
                  sb_json_text(at(spec, "resources", "limits"), "memory"));
     else
-        snprintf(what, sizeof what, "the pod's container ended with code %lld",
-                 json_integer_value(json_object_get(end, "exitCode")));
+        snprintf(what, sizeof what, "the pod's container ended with code %lld", code);
     tell(out->last_end, what, end);
 }
 

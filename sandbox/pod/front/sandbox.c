@@ -21,8 +21,7 @@
 
 #include "sandbox/stream.h"
 
-#define NAMESPACES                                                                                 \
-    (CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
+#define NAMESPACES (CLONE_NEWUSER | CLONE_NEWPID | CLONE_NEWNET | CLONE_NEWIPC | CLONE_NEWUTS)
 #define HOST_NAME "sandbox"
 
 /* Formatted beforehand: the child of a process with threads may only make system calls. */
@@ -48,7 +47,8 @@ static bool furnish(const settings *with)
     for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability) == 0; capability++)
         continue;
     /* Made along with the user namespace, gVisor would give it to the outer one. */
-    return unshare(CLONE_NEWNS) == 0 && mount("proc", "/proc", "proc", plain | MS_NOEXEC, NULL) == 0 &&
+    return unshare(CLONE_NEWNS) == 0 &&
+           mount("proc", "/proc", "proc", plain | MS_NOEXEC, NULL) == 0 &&
            mount("tmpfs", "/tmp", "tmpfs", plain, with->tmp) == 0 &&
            mount("tmpfs", "/dev/shm", "tmpfs", plain, with->shm) == 0 &&
            sethostname(HOST_NAME, strlen(HOST_NAME)) == 0 &&
