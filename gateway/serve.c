@@ -132,8 +132,8 @@ static bool open_parts(server *self)
         !(gateway->loop = gw_loop_new()) ||
         gw_watch_start(&self->signal_watch, gateway->loop, self->signals, EPOLLIN, signalled,
                        self) ||
-        gw_watch_start(&self->launcher_watch, gateway->loop, self->split.launcher, 0,
-                       launcher_ended, self))
+        (!self->split.remote && gw_watch_start(&self->launcher_watch, gateway->loop,
+                                               self->split.launcher, 0, launcher_ended, self)))
         return gw_fail(error, 500, "io_error", "cannot make the event loop: %m");
     gateway->metrics = gw_metrics_new();
     return (self->split.remote ? gw_cluster_join(gateway, &self->split, self->signals, error)
