@@ -103,6 +103,7 @@ def own(namespace):
     made.flags += ["--kubernetes-credentials", made.folder]
     made.proxy = proxy
     made.state_dir.mkdir()
+    made.footprint.watch = lambda: None  # It has no launcher, and leaves nothing on this machine.
     shutil.copy(WORK / "tls.crt", made.folder / "ca.crt")
     issue_token(made, namespace, "first")
     try:

@@ -5,7 +5,9 @@ import signal
 import pytest
 from cluster import get
 from harness import Session, wait_for
-from node import ADDRESS, kubectl
+from node import kubectl
+
+NODE_AS_PODS_SEE_IT = "10.201.0.1"
 
 
 def through(replica, client, session):
@@ -19,7 +21,9 @@ def test_each_replica_serves_each_session_and_knows_the_client(gateway, session)
         assert type(tenant)(replica, tenant.token).get("/v1/sessions").ok
     assert session.value("[seen0, seen1]") == [0, 1]
     records = gateway.call("GET", f"/v1/audit?session={session.id}&event=execute")["records"]
-    assert {record["peer"] for record in records if record["event"] == "execute"} == {ADDRESS}
+    assert {record["peer"] for record in records if record["event"] == "execute"} == {
+        NODE_AS_PODS_SEE_IT
+    }
 
 
 @pytest.mark.parametrize("how", ["lost", "crashed", "deleted", "follower lost"])
