@@ -61,6 +61,7 @@ def test_a_burst_loses_no_line(shared):
     assert not result["truncated"]
 
 
+@pytest.mark.measures
 def test_a_flood_is_cut_and_holds_nobody_up(start_gateway):
     gateway = start_gateway()
     flooder, other = at_once(lambda _: gateway.create(), range(2))

@@ -202,6 +202,7 @@ def test_too_few_descriptors_for_runsc_are_named():
         assert done.returncode == 1 and "ulimit -n" in done.stdout + done.stderr
 
 
+@pytest.mark.measures
 def test_the_build_is_hardened():
     def read(*flags):
         return subprocess.check_output(["readelf", "--wide", *flags, CELLGATE], text=True)

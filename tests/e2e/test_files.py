@@ -303,6 +303,7 @@ def round_trip(gateway, folder, size_mib):
         copy.unlink(missing_ok=True)
 
 
+@pytest.mark.measures
 def test_memory_stays_flat(gateway, tmp_path):
     round_trip(gateway, tmp_path, 128)
 

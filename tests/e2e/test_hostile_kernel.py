@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 from harness import is_sanitized, refusal, wait_for
 
+pytestmark = pytest.mark.measures
+
 CONFIG = """
 max_message_mb = 4
 max_stream_kb = 256

@@ -29,6 +29,7 @@ def test_twenty_sessions_start_and_run_at_once_and_no_output_crosses(gateway):
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.heavy
 def test_200_cycles_leave_descriptors_and_memory_flat(start_gateway):
     gateway = start_gateway()
 
