@@ -1,7 +1,6 @@
 /* Fork and rollback. */
 #include "gateway/access/quota.h"
 #include "gateway/core/internal.h"
-#include "gateway/store/history.h"
 
 typedef struct {
     gw_caller caller;
@@ -93,11 +92,7 @@ static void rolled_back(void *context, const gw_error *error)
         json_decref(session->facts.env);
         session->facts.env = json_incref(json_object_get(op->snapshot->record, "env"));
         session->state_lost = false;
-        /* The cell that this ended must not take the session back to its own guard. */
-        if (session->cells)
-            gw_snapshot_release(&session->cells->guard);
         gw_session_store_anyway(session);
-        gw_history_copy(session->core->gateway->history, op->snapshot->id, session->facts.id);
         gw_session_report(
             session, &op->caller, "session.rollback",
             json_pack("{ss?}", "snapshot", op->snapshot->stored ? op->snapshot->id : NULL));

@@ -2,7 +2,6 @@
 #include "gateway/access/quota.h"
 #include "gateway/core/internal.h"
 #include "gateway/egress/policy.h"
-#include "gateway/store/history.h"
 
 #define MAX_RULE_BYTES 300
 #define SNAPSHOT_NAME_SIZE 129
@@ -61,8 +60,6 @@ static void begun(void *op, const gw_error *error)
     if (error && !session->facts.deleted) {
         gw_log(GW_LOG_WARNING, "session.failed", "session", session->facts.id, "code", error->code);
         gw_session_end(session, GW_SELF, "it could not start", NULL, NULL);
-    } else if (!error && self->snapshot) {
-        gw_history_copy(session->core->gateway->history, self->snapshot->id, session->facts.id);
     }
     gw_op_finish(op, error);
 }

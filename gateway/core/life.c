@@ -1,6 +1,7 @@
 /* A kernel joins its session, and leaves it. */
 #include "gateway/core/internal.h"
 #include "gateway/egress/egress.h"
+#include "gateway/store/history.h"
 #include "gateway/store/records.h"
 
 /* A kernel that dies this often, each time soon after the last, is not replaced unasked. */
@@ -160,6 +161,10 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
     free(old_reason);
     json_incref(session->body.imprint);
     shed(session, &old);
+    /* Before the cell that a rollback cuts off ends, so that its caller can still fetch it. */
+    if (session->running->snapshot)
+        gw_history_copy(session->core->gateway->history, session->running->snapshot->id,
+                        session->facts.id);
     gw_kernel *replaced_kernel = session->kernel;
     session->kernel = kernel;
     *kernel_p = NULL;

@@ -91,6 +91,8 @@ def _forget_history(shell: Any) -> None:
         history.db.execute("DELETE FROM output_history")
     history._i00 = history._i = history._ii = history._iii = ""
     shell.displayhook.flush()
+    # Otherwise IPython takes these for the user's own variables, and never sets them again.
+    shell.push({"_": "", "__": "", "___": ""}, interactive=False)
     for name in ("_i", "_ii", "_iii", *(f"_i{n}" for n in range(shell.execution_count))):
         shell.user_ns.pop(name, None)
     shell.execution_count = 1

@@ -93,3 +93,10 @@ def test_the_templates_snapshot_is_reused_until_the_template_changes(start_gatew
             "colorsys"
         ]
     wait_for(lambda: len(list(gateway.state_dir.glob("snapshots/*"))) == 1)
+
+
+def test_the_last_results_have_their_usual_names(session):
+    assert session.value("_, list(Out)") == ["", []]
+    session.run("5")
+    session.run("6")
+    assert session.run("_, __")["result"] == "(6, 5)"

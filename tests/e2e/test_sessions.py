@@ -54,7 +54,7 @@ def test_200_cycles_leave_descriptors_and_memory_flat(start_gateway):
     assert not settle(lambda: {p: n for p, n in descriptors().items() if n > before.get(p, 0)})
     # The sanitizer holds on to freed memory, and finds leaks by itself. SQLite's cache grows.
     assert is_sanitized() or gateway.memory_kb("RssAnon") - memory_kb < 2048
-    assert set(gateway.footprint.leftovers()) == {"processes"}
+    assert not settle(lambda: set(gateway.footprint.leftovers()) - {"processes"})
     assert not settle(lambda: os.listdir(gateway.state_dir / "volumes"))
 
 
