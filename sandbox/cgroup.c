@@ -12,6 +12,7 @@
 #include "sandbox/smallfile.h"
 
 #define CPU_PERIOD_US 100000
+#define FREEZE_LIMIT_MS 1000
 #define DESTROY_LIMIT_MS 30000
 #define DESTROY_RETRY_MS 2
 
@@ -182,6 +183,25 @@ int sb_cgroup_freeze(const sb_cgroup *cgroup, bool frozen)
     if (cgroup->version == 1)
         return sb_smallfile_set(folder, "freezer.state", "%s", frozen ? "FROZEN" : "THAWED");
     return cgroup->version ? sb_smallfile_set(folder, "cgroup.freeze", "%d", frozen) : 0;
+}
+
+static bool is_freezing(const sb_cgroup *cgroup)
+{
+    const char *folder = cgroup->folders[SB_FREEZER];
+    char text[128];
+    if (cgroup->version == 1)
+        return !sb_smallfile_read(folder, "freezer.state", text, sizeof text) &&
+               strstr(text, "FREEZING");
+    return !sb_smallfile_read(folder, "cgroup.freeze", text, sizeof text) && *text == '1' &&
+           !sb_smallfile_read(folder, "cgroup.events", text, sizeof text) &&
+           strstr(text, "frozen 0");
+}
+
+void sb_cgroup_await_frozen(const sb_cgroup *cgroup)
+{
+    for (int waited_ms = 0; cgroup->version && waited_ms < FREEZE_LIMIT_MS && is_freezing(cgroup);
+         waited_ms++)
+        usleep(1000);
 }
 
 /* Adds up the lines that start with either key. */

@@ -36,6 +36,8 @@ int sb_cgroup_limit(const sb_cgroup *cgroup, const sb_limits *limits);
 /* A sandbox in the background gets little more than the CPU time that nobody else wants. */
 int sb_cgroup_set_background(const sb_cgroup *cgroup, bool background);
 int sb_cgroup_freeze(const sb_cgroup *cgroup, bool frozen);
+/* Freezing takes a moment. This blocks until it is over or undone, and for a second at most. */
+void sb_cgroup_await_frozen(const sb_cgroup *cgroup);
 
 /* These give zero for what cannot be read. Memory leaves out the cache of files. */
 int64_t sb_cgroup_cpu_us(const sb_cgroup *cgroup);

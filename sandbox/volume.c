@@ -182,7 +182,7 @@ static int open_workspace(const sb_volume *volume, const char *path, sb_error *e
     int result = sb_stage_show(path, SB_STAGE_WORKSPACE, true, error);
     if (result < 0)
         return result;
-    struct stat status;
+    struct stat status = {0};
     int fd = open(SB_STAGE_WORKSPACE, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     result = fd < 0 || fstat(fd, &status) < 0 ? -errno : 0;
     /* It is new, or the gateway has been given another user since. */

@@ -106,7 +106,7 @@ static void launch_fresh(gw_op *op)
     start(op, &plan, plan.snapshot ? "restore" : "cold");
 }
 
-static void move_workspace(void *context)
+static void copy_files(void *context)
 {
     gw_op *op = context;
     sb_error ignored;
@@ -116,7 +116,7 @@ static void move_workspace(void *context)
         op->copy_result = -errno;
 }
 
-static void workspace_moved(void *context)
+static void on_copied(void *context)
 {
     gw_op *op = context;
     gw_error error;
@@ -166,7 +166,7 @@ static void template_ready(void *context, const gw_error *error)
     op->copying = true;
     op->copy_from = session->workspace;
     op->copy_to = gw_kernel_workspace(op->kernel);
-    gw_work_run(session->core->gateway->loop, move_workspace, workspace_moved, op);
+    gw_work_run(session->core->gateway->loop, copy_files, on_copied, op);
 }
 
 static void await_template(gw_op *op)

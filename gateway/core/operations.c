@@ -141,6 +141,22 @@ void gw_session_unpause(gw_session *session, const gw_caller *caller)
     end_pause(session, caller);
 }
 
+typedef struct {
+    gw_op *op;
+    sb_cgroup cgroup;
+} freezing;
+
+static void await_frozen(void *context)
+{
+    sb_cgroup_await_frozen(&((freezing *)context)->cgroup);
+}
+
+static void frozen(void *context)
+{
+    gw_op_finish(((freezing *)context)->op, NULL);
+    free(context);
+}
+
 static void pause_session(gw_op *op)
 {
     gw_session *session = op->session;
@@ -170,7 +186,13 @@ static void pause_session(gw_op *op)
         gw_session_store_anyway(session);
         gw_session_report(session, &op->caller, "session.pause", NULL);
     }
-    gw_op_finish(op, error.status ? &error : NULL);
+    if (error.status || !session->kernel) {
+        gw_op_finish(op, error.status ? &error : NULL);
+        return;
+    }
+    freezing *wait = gw_alloc(sizeof *wait);
+    *wait = (freezing){op, *gw_kernel_cgroup(session->kernel)};
+    gw_work_run(session->core->gateway->loop, await_frozen, frozen, wait);
 }
 
 void gw_session_pause(gw_session *session, const gw_caller *caller, gw_done *done, void *context)

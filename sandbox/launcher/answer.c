@@ -73,7 +73,7 @@ void sb_answer_send(int socket, const sb_answer *answer)
 
 int sb_answer_receive_fds(int socket, sb_answer *answer)
 {
-    int fds[SB_FDS];
+    int fds[SB_FDS] = {0};
     size_t count, used = 0;
     unsigned char roles = 0;
     ssize_t got = receive_with(socket, (struct iovec){&roles, 1}, fds, &count);
@@ -106,7 +106,7 @@ int sb_request_send(int launcher, const sb_request *request)
 
 ssize_t sb_request_receive(int gateway, void *bytes, size_t size, int *answer_socket)
 {
-    int fds[SB_FDS];
+    int fds[SB_FDS] = {0};
     size_t count;
     ssize_t got = receive_with(gateway, (struct iovec){bytes, size}, fds, &count);
     *answer_socket = count == 1 ? fds[0] : -1;

@@ -53,7 +53,7 @@ static int save_memory(sb_job *job, const json_t *record)
     sb_limits roomy = sb_limits_with_headroom(&job->request.limits);
     (void)sb_cgroup_limit(&cgroup, &roomy); /* It may well fit without. */
     const char *command[] = {"checkpoint", "--compression=none", "--leave-running",
-                             "--image-path=" SB_STAGE_SNAPSHOT, NULL};
+                             ("--image-path=" SB_STAGE_SNAPSHOT), NULL};
     int result = sb_runtime_run(host->runtime, host->program, command, job->request.sandbox,
                                 &(sb_program){.limit_s = SB_STEP_LIMIT_S}, &job->error);
     if (result == 0 && (result = take_over_files()) < 0)
