@@ -12,6 +12,7 @@ import websocket
 import zmq
 
 LIMIT_S = 600
+JSON = {"Content-Type": "application/json"}
 
 
 def header(kind):
@@ -36,7 +37,7 @@ class Http:
 
     def call(self, method, path, body=None):
         data = None if body is None else json.dumps(body).encode()
-        self.connection.request(method, path, data, self.headers)
+        self.connection.request(method, path, data, self.headers | JSON)
         response = self.connection.getresponse()
         content = response.read()
         assert response.status < 300, content[:2000]

@@ -2,6 +2,8 @@
 
 import argparse
 import contextlib
+import sys
+import traceback
 from pathlib import Path
 
 import measure_cells
@@ -43,19 +45,25 @@ def main():
     arguments = parser.parse_args()
     if unknown := set(arguments.measures) - set(MEASURES):
         parser.error(f"there is no measure {unknown.pop()}")
-    report = Report()
+    report, failed = Report(), []
     with contextlib.closing(Gateway().start()) as first:
         first.wait_for_pool()
         first.stop()
         for name in arguments.measures or MEASURES:
             print(f"\n{name}", flush=True)
-            with Scene(report, first.state_dir) as scene:
-                MEASURES[name](scene, report)
+            try:
+                with Scene(report, first.state_dir) as scene:
+                    MEASURES[name](scene, report)
+            except Exception:
+                traceback.print_exc()
+                failed.append(name)
     print(f"\n{report.tables()}")
     if arguments.out:
         arguments.out.mkdir(parents=True, exist_ok=True)
         (arguments.out / "results.md").write_text(report.tables())
         report.chart(arguments.out / "performance.png")
+    if failed:
+        sys.exit(f"These measures failed: {', '.join(failed)}")
 
 
 main()
