@@ -118,7 +118,8 @@ def test_exec_takes_files_as_editors_save_them(shared, tmp_path):
         ("input()", [], 1, "Error"),
         ("assert input() + input() == 'a b'", ["-i", "a", "-i", " b"], 0, ""),
         ("while True: pass", ["--timeout", "0.2"], 124, "timed out"),
-        ("import os; os._exit(9)", [], 137, "variables are lost"),
+        # The prompt makes sure that libzmq's thread has sent the output before the process ends.
+        ("import os; input(); os._exit(9)", ["-i", "go"], 137, "variables are lost"),
     ],
 )
 def test_the_exit_code_follows_the_cell(shared, code, flags, status, said):
