@@ -13,6 +13,7 @@
 #include "gateway/config/setting.h"
 #include "gateway/store/records.h"
 #include "gateway/store/tally.h"
+#include "sandbox/smallfile.h"
 
 #define TOKEN_KIND "token"
 #define ADMIN_KIND "administrator"
@@ -42,10 +43,10 @@ static bool identify_admin(gw_access *access, gw_error *error)
         return false;
     const json_t *stored = json_object_get(all, GW_ADMIN_TENANT);
     char salt[SALT_SIZE], digest[GW_DIGEST_SIZE], suffix[ID_SIZE];
-    snprintf(salt, sizeof salt, "%s", gw_json_get_text(stored, "salt"));
+    snprintf(salt, sizeof salt, "%s", sb_json_text(stored, "salt"));
     gw_secret_digest(access->admin_token, salt, digest);
-    if (!strcmp(digest, gw_json_get_text(stored, "digest"))) {
-        snprintf(access->admin_id, sizeof access->admin_id, "%s", gw_json_get_text(stored, "id"));
+    if (!strcmp(digest, sb_json_text(stored, "digest"))) {
+        snprintf(access->admin_id, sizeof access->admin_id, "%s", sb_json_text(stored, "id"));
         return true;
     }
     gw_secret_random_hex(salt, sizeof salt);
@@ -59,8 +60,8 @@ static bool identify_admin(gw_access *access, gw_error *error)
 
 static void enable(gw_access *access, const char *id, const json_t *record)
 {
-    json_object_set_new(access->ids, gw_json_get_text(record, "digest"), json_string(id));
-    gw_tenants_get(access->tenants, gw_json_get_text(record, "tenant"));
+    json_object_set_new(access->ids, sb_json_text(record, "digest"), json_string(id));
+    gw_tenants_get(access->tenants, sb_json_text(record, "tenant"));
 }
 
 static bool load_tokens(gw_access *access, gw_error *error)
@@ -144,8 +145,8 @@ static const char *tenant_of(const gw_access *access, const char *id)
     if (!strcmp(id, access->admin_id))
         return GW_ADMIN_TENANT;
     const json_t *record = json_object_get(access->tokens, id);
-    bool good = record && json_object_get(access->ids, gw_json_get_text(record, "digest"));
-    return good ? gw_json_get_text(record, "tenant") : NULL;
+    bool good = record && json_object_get(access->ids, sb_json_text(record, "digest"));
+    return good ? sb_json_text(record, "tenant") : NULL;
 }
 
 bool gw_access_readmit(gw_access *access, gw_caller *caller, gw_error *error)
@@ -228,9 +229,9 @@ static void end_grants(gw_access *access, const char *id)
 
 static json_t *describe(const char *id, const json_t *record)
 {
-    return gw_must(json_pack("{ssssssss}", "id", id, "tenant", gw_json_get_text(record, "tenant"),
-                             "name", gw_json_get_text(record, "name"), "created_at",
-                             gw_json_get_text(record, "created_at")));
+    return gw_must(json_pack("{ssssssss}", "id", id, "tenant", sb_json_text(record, "tenant"),
+                             "name", sb_json_text(record, "name"), "created_at",
+                             sb_json_text(record, "created_at")));
 }
 
 static bool audit(gw_access *access, const gw_caller *caller, const char *event, const char *id,
@@ -239,8 +240,8 @@ static bool audit(gw_access *access, const gw_caller *caller, const char *event,
     gw_audit_entry entry = {
         .event = event,
         .caller = caller,
-        .tenant = gw_json_get_text(record, "tenant"),
-        .details = json_pack("{ssss}", "id", id, "name", gw_json_get_text(record, "name"))};
+        .tenant = sb_json_text(record, "tenant"),
+        .details = json_pack("{ssss}", "id", id, "name", sb_json_text(record, "name"))};
     return gw_audit_write(access->gateway->audit, &entry, error);
 }
 
@@ -296,7 +297,7 @@ bool gw_token_revoke(gw_access *access, const gw_caller *caller, const char *id,
     if (!record)
         return gw_fail(error, 404, "token_not_found",
                        "No token has that id. `cellgate token list` shows the ids.");
-    json_object_del(access->ids, gw_json_get_text(record, "digest"));
+    json_object_del(access->ids, sb_json_text(record, "digest"));
     /* A full disk must not keep a leaked token alive. */
     (void)audit(access, caller, "token.revoke", id, record, NULL);
     end_grants(access, id);

@@ -142,9 +142,3 @@ json_t *gw_json_text(kp_span text)
     kp_text_repair(&repaired, text);
     return gw_must(json_stringn(kp_buffer_span(&repaired).data, repaired.size));
 }
-
-const char *gw_json_get_text(const json_t *object, const char *name)
-{
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}

@@ -33,5 +33,3 @@ bool gw_field_env(kp_span value, const char *name, json_t *out, gw_error *error)
 void gw_json_write(kp_buffer *out, const json_t *value);
 /* A new string of any bytes, with ill-formed UTF-8 repaired. */
 json_t *gw_json_text(kp_span text);
-/* The string that a member holds, or "". */
-const char *gw_json_get_text(const json_t *object, const char *name);

@@ -17,6 +17,7 @@
 #include "gateway/config/config.h"
 #include "sandbox/host.h"
 #include "sandbox/image/store.h"
+#include "sandbox/smallfile.h"
 
 /* Room for a template's snapshot and a few hibernated sessions. */
 #define LEAST_FREE_MB 1024
@@ -165,8 +166,8 @@ static void print_table(const report *self)
     const json_t *check;
     size_t i;
     json_array_foreach (self->checks, i, check)
-        printf("%-8s %-17s %s\n", gw_json_get_text(check, "status"),
-               gw_json_get_text(check, "name"), gw_json_get_text(check, "message"));
+        printf("%-8s %-17s %s\n", sb_json_text(check, "status"), sb_json_text(check, "name"),
+               sb_json_text(check, "message"));
     printf("\n%s\n", endings[self->worst]);
 }
 

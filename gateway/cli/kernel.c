@@ -8,6 +8,7 @@
 #include "gateway/cli/sessions.h"
 #include "gateway/cli/verbs.h"
 #include "gateway/jupyter/linger.h"
+#include "sandbox/smallfile.h"
 
 static bool same_url(const char *one, const char *other)
 {
@@ -29,13 +30,13 @@ static bool use_saved_gateway(const gw_arguments *arguments, gw_error *error)
         return gw_fail(error, 400, "invalid_request",
                        "cannot use %s. Run `cellgate kernelspec install` again, as this user",
                        path);
-    const char *url = gw_json_get_text(saved, "url"), *flag = gw_argument(arguments, "url");
+    const char *url = sb_json_text(saved, "url"), *flag = gw_argument(arguments, "url");
     const char *variable = getenv("CELLGATE_URL"), *token = getenv("CELLGATE_TOKEN");
     variable = variable && *variable ? variable : NULL;
     if (!same_url(flag ? flag : variable ? variable : url, url))
         return true;
     if (!token || !*token || (variable && !same_url(variable, url)))
-        setenv("CELLGATE_TOKEN", gw_json_get_text(saved, "token"), 1);
+        setenv("CELLGATE_TOKEN", sb_json_text(saved, "token"), 1);
     setenv("CELLGATE_URL", url, 1);
     return true;
 }

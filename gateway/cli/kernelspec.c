@@ -17,6 +17,7 @@
 #include "gateway/cli/verbs.h"
 #include "gateway/config/setting.h"
 #include "gateway/jupyter/linger.h"
+#include "sandbox/smallfile.h"
 
 #define DEFAULT_NAME "cellgate"
 #define GATEWAY_FILE "gateway.json"
@@ -112,7 +113,7 @@ static json_t *fetch_spec(const gw_remote *remote, const gw_arguments *arguments
     json_auto_t *kernel = session ? fetch(remote, "/api/kernels/", id, error) : NULL;
     if (session && !kernel)
         return NULL;
-    name = session ? gw_json_get_text(kernel, "name") : name ? name : GW_DEFAULT_TEMPLATE;
+    name = session ? sb_json_text(kernel, "name") : name ? name : GW_DEFAULT_TEMPLATE;
     json_auto_t *model = fetch(remote, "/api/kernelspecs/", name, error);
     return model ? json_pack("{s:O*}", "spec", json_object_get(model, "spec")) : NULL;
 }
@@ -131,7 +132,7 @@ static json_t *make_command(const gw_arguments *arguments, const char *program, 
         json_array_append_new(
             argv, json_sprintf("--session=%s", *id ? id : gw_argument(arguments, "session")));
     if (gw_argument(arguments, "url"))
-        json_array_append_new(argv, json_sprintf("--url=%s", gw_json_get_text(saved, "url")));
+        json_array_append_new(argv, json_sprintf("--url=%s", sb_json_text(saved, "url")));
     if (saved)
         json_array_append_new(argv, json_string("--gateway-file={resource_dir}/" GATEWAY_FILE));
     return argv;
@@ -139,8 +140,8 @@ static json_t *make_command(const gw_arguments *arguments, const char *program, 
 
 static json_t *make_spec(const gw_arguments *arguments, const json_t *theirs, json_t *argv)
 {
-    const char *language = gw_json_get_text(theirs, "language");
-    const char *their_name = gw_json_get_text(theirs, "display_name");
+    const char *language = sb_json_text(theirs, "language");
+    const char *their_name = sb_json_text(theirs, "display_name");
     const char *display_name = gw_argument(arguments, "display-name");
     const json_t *debugger = json_object_get(json_object_get(theirs, "metadata"), "debugger");
     return gw_must(json_pack(

@@ -1,6 +1,7 @@
 /* Fork and rollback. */
 #include "gateway/access/quota.h"
 #include "gateway/core/internal.h"
+#include "sandbox/smallfile.h"
 
 typedef struct {
     gw_caller caller;
@@ -124,7 +125,7 @@ void gw_session_rollback(gw_session *session, const gw_caller *caller, const cha
     gw_snapshot *found = gw_core_can_save(session->core, &error)
                              ? gw_snapshot_find(session->core, &owner, snapshot, &error)
                              : NULL;
-    const char *template_name = found ? gw_json_get_text(found->record, "template") : NULL;
+    const char *template_name = found ? sb_json_text(found->record, "template") : NULL;
     if (found && strcmp(template_name, session->facts.template_name) != 0)
         gw_fail(&error, 409, "wrong_template",
                 "The snapshot is of the template %s. Create a session from it instead.",

@@ -3,6 +3,7 @@
 #include "gateway/core/snapshot.h"
 #include "gateway/store/history.h"
 #include "gateway/store/records.h"
+#include "sandbox/smallfile.h"
 
 #define PROGRESS_MS 2
 
@@ -119,7 +120,7 @@ static void claim_snapshots(gw_core *self, json_t *snapshots)
     json_t *record;
     json_object_foreach (templates, name, record) {
         if (!gw_template_find(self, name, &ignored) ||
-            json_object_del(snapshots, gw_json_get_text(record, "snapshot")) < 0)
+            json_object_del(snapshots, sb_json_text(record, "snapshot")) < 0)
             (void)gw_records_delete(self->gateway->records, "template", name, &ignored);
     }
 }
@@ -173,7 +174,7 @@ static void stop_session(gw_session *session, const gw_error *why)
 void gw_core_stop(gw_core *core, gw_done *done, void *context)
 {
     gw_error why = {0};
-    gw_fail(&why, 503, "stopping", "The gateway is stopping. Try again when it is back.");
+    gw_fail_stopping(&why);
     core->stopping = true;
     core->done = done;
     core->done_context = context;

@@ -2,6 +2,7 @@
 #include "gateway/access/quota.h"
 #include "gateway/core/internal.h"
 #include "gateway/egress/policy.h"
+#include "sandbox/smallfile.h"
 
 #define MAX_RULE_BYTES 300
 #define SNAPSHOT_NAME_SIZE 129
@@ -15,8 +16,7 @@ bool gw_sessions_admit(gw_core *core, const gw_session_plan *plan, size_t count,
 {
     int64_t most = core->gateway->config->max_sessions;
     if (core->stopping)
-        return gw_fail(error, 503, "stopping",
-                       "The gateway is stopping. Try again when it is back.");
+        return gw_fail_stopping(error);
     if (!gw_quota_admit_sessions(core->gateway, plan->tenant, &plan->limits, (unsigned)count,
                                  error))
         return false;
@@ -182,7 +182,7 @@ static bool read_source(gw_core *core, const gw_caller *caller, const request_fi
     if (!(*snapshot = gw_snapshot_find(core, caller, id, error)))
         return false;
     const json_t *record = (*snapshot)->record;
-    plan->template_name = gw_json_get_text(record, "template");
+    plan->template_name = sb_json_text(record, "template");
     (void)sb_limits_from_json(json_object_get(record, "limits"), &plan->limits); /* Checked. */
     json_object_update(plan->env, json_object_get(record, "env"));
     json_auto_t *allow =

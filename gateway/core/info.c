@@ -4,6 +4,7 @@
 
 #include "gateway/core/internal.h"
 #include "sandbox/image/tree.h"
+#include "sandbox/smallfile.h"
 
 static const char *const logos[] = {"logo-32x32.png", "logo-64x64.png", "logo-svg.svg"};
 
@@ -55,8 +56,7 @@ json_t *gw_info_describe(gw_gateway *gateway)
 static int open_logo(const gw_template *template, const char *file)
 {
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%s/%s", gw_json_get_text(template->kernelspec, "resource_dir"),
-             file);
+    snprintf(path, sizeof path, "%s/%s", sb_json_text(template->kernelspec, "resource_dir"), file);
     return template->root < 0 ? -ENOENT : sb_tree_open_file(template->root, path);
 }
 
@@ -78,7 +78,7 @@ static json_t *describe(const gw_template *template)
     json_object_del(spec, "resource_dir");
     json_object_del(spec, "env");
     const char *display_name =
-        config->display_name ? config->display_name : gw_json_get_text(spec, "display_name");
+        config->display_name ? config->display_name : sb_json_text(spec, "display_name");
     json_t *mounts = json_array();
     for (void *mount = json_object_iter(config->mounts); mount;
          mount = json_object_iter_next(config->mounts, mount))
@@ -88,7 +88,7 @@ static json_t *describe(const gw_template *template)
         spares += spare->ready;
     return json_pack(
         "{ss ss ss ss ss so so so s{sO} so s{sIsI} sb so}", "name", config->name, "display_name",
-        *display_name ? display_name : config->name, "language", gw_json_get_text(spec, "language"),
+        *display_name ? display_name : config->name, "language", sb_json_text(spec, "language"),
         "image", config->image, "kernel", template->kernel_name, "kernelspec", spec, "resources",
         list_logos(template), "limits", sb_limits_to_json(&config->limits), "network", "allow",
         config->allow, "mounts", mounts, "pool", "size", (json_int_t)config->pool, "ready", spares,

@@ -21,6 +21,8 @@
 #include "gateway/core/template.h"
 
 #define GW_MB ((int64_t)1 << 20)
+/* What a kernel is taken to hold where no cgroup tells, or before it is there. */
+#define GW_USUAL_MEMORY_BYTES (128 * GW_MB)
 #define GW_SECOND_US 1000000
 /* Of the records of sessions, snapshots and templates. */
 #define GW_RECORD_FORMAT 1
@@ -201,6 +203,8 @@ struct gw_client {
 gw_session *gw_session_new(gw_core *core, const char *id);
 /* Takes it off the lists, and gives up their hold. */
 void gw_session_unlist(gw_session *session);
+/* Returns false. */
+bool gw_fail_stopping(gw_error *error);
 /* False, with 404 or 503, for a session that is deleted or a gateway that stops. */
 bool gw_session_check(const gw_session *session, gw_error *error);
 /* Marks use by anyone, which wakes; or activity by a user, which also puts off the idle time-out.

@@ -1,6 +1,7 @@
 /* What a template runs: the command line and the variables of its kernel. */
 #include "gateway/core/internal.h"
 #include "gateway/egress/egress.h"
+#include "sandbox/smallfile.h"
 
 #define DEFAULT_PRELOAD "numpy?,pandas?,matplotlib.pyplot?"
 
@@ -59,8 +60,7 @@ static json_t *make_argv(const json_t *spec, bool *agent)
             word = SB_GUEST_ASSETS "/cellgate_agent";
             i++;
         }
-        json_array_append_new(argv,
-                              fill_in(word ? word : "", gw_json_get_text(spec, "resource_dir")));
+        json_array_append_new(argv, fill_in(word ? word : "", sb_json_text(spec, "resource_dir")));
     }
     return argv;
 }
@@ -101,10 +101,9 @@ bool gw_template_read_image(gw_template *template, const json_t *manifest, gw_er
     template->argv = make_argv(spec, &agent);
     const json_t *hints = json_object_get(json_object_get(spec, "metadata"), "cellgate");
     json_decref(template->imprint);
-    template->imprint =
-        gw_must(json_pack("{sb sb sb so}", "agent", agent, "tcp",
-                          !strcmp(gw_json_get_text(hints, "transport"), "tcp"), "interrupt_message",
-                          !agent && !strcmp(gw_json_get_text(spec, "interrupt_mode"), "message"),
-                          "env", make_env(config, manifest, spec, agent)));
+    template->imprint = gw_must(json_pack(
+        "{sb sb sb so}", "agent", agent, "tcp", !strcmp(sb_json_text(hints, "transport"), "tcp"),
+        "interrupt_message", !agent && !strcmp(sb_json_text(spec, "interrupt_mode"), "message"),
+        "env", make_env(config, manifest, spec, agent)));
     return true;
 }

@@ -2,6 +2,7 @@
 #include "gateway/core/internal.h"
 #include "gateway/egress/policy.h"
 #include "gateway/store/records.h"
+#include "sandbox/smallfile.h"
 
 static json_t *make_record(const gw_session *self)
 {
@@ -81,14 +82,14 @@ bool gw_record_is_readable(const json_t *record, const char *kind, const char *i
 static void load_facts(gw_session *self, const json_t *record)
 {
     gw_session_facts *facts = &self->facts;
-    snprintf(facts->tenant, GW_NAME_SIZE, "%s", gw_json_get_text(record, "tenant"));
-    snprintf(facts->template_name, GW_NAME_SIZE, "%s", gw_json_get_text(record, "template"));
+    snprintf(facts->tenant, GW_NAME_SIZE, "%s", sb_json_text(record, "tenant"));
+    snprintf(facts->template_name, GW_NAME_SIZE, "%s", sb_json_text(record, "template"));
     (void)sb_limits_from_json(json_object_get(record, "limits"), &facts->limits); /* Checked. */
     facts->env = json_incref(json_object_get(record, "env"));
     /* The operator may have taken rules away since. */
     facts->allow =
         gw_policy_within(self->core, facts->template_name, json_object_get(record, "allow"));
-    facts->metadata = gw_copy_text(gw_json_get_text(record, "metadata"));
+    facts->metadata = gw_copy_text(sb_json_text(record, "metadata"));
     facts->exit_reason = gw_copy_text(json_string_value(json_object_get(record, "exit_reason")));
     facts->created_unix_us = number(record, "created_unix_us");
     facts->last_activity_unix_us = number(record, "last_activity_unix_us");
@@ -100,9 +101,9 @@ static void load(gw_session *self, const json_t *record)
 {
     load_facts(self, record);
     gw_body *body = &self->body;
-    gw_id_copy(body->volume, gw_json_get_text(record, "volume"));
-    gw_id_copy(body->sandbox, gw_json_get_text(record, "sandbox"));
-    gw_id_copy(body->hibernation, gw_json_get_text(record, "hibernation"));
+    gw_id_copy(body->volume, sb_json_text(record, "volume"));
+    gw_id_copy(body->sandbox, sb_json_text(record, "sandbox"));
+    gw_id_copy(body->hibernation, sb_json_text(record, "hibernation"));
     body->hibernation_bytes = number(record, "hibernation_bytes");
     body->saved_busy = flag(record, "saved_busy");
     body->imprint = json_incref(json_object_get(record, "imprint"));

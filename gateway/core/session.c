@@ -103,12 +103,16 @@ gw_session *gw_session_next(gw_gateway *gateway, const gw_caller *caller, const 
     return next;
 }
 
+bool gw_fail_stopping(gw_error *error)
+{
+    return gw_fail(error, 503, "stopping", "The gateway is stopping. Try again when it is back.");
+}
+
 bool gw_session_check(const gw_session *session, gw_error *error)
 {
     if (session->facts.deleted)
         return fail_unknown(session->facts.id, error);
-    return !session->core->stopping ||
-           gw_fail(error, 503, "stopping", "The gateway is stopping. Try again when it is back.");
+    return !session->core->stopping || gw_fail_stopping(error);
 }
 
 bool gw_session_may_queue(const gw_session *session, size_t bytes, gw_error *error)

@@ -5,11 +5,10 @@
 #include "gateway/store/audit.h"
 #include "gateway/store/history.h"
 #include "gateway/store/records.h"
+#include "sandbox/smallfile.h"
 
 #define NAME_SIZE 129
 #define MAX_SNAPSHOTS 10000
-/* What a session is taken to hold where no cgroup tells. */
-#define USUAL_MEMORY_BYTES (128 * GW_MB)
 
 static int64_t number(const gw_snapshot *self, const char *name)
 {
@@ -18,7 +17,7 @@ static int64_t number(const gw_snapshot *self, const char *name)
 
 static bool has_text(const gw_snapshot *self, const char *name, const char *text)
 {
-    return !strcmp(gw_json_get_text(self->record, name), text);
+    return !strcmp(sb_json_text(self->record, name), text);
 }
 
 static gw_snapshot *make(gw_core *core, const char *id, json_t *record)
@@ -143,8 +142,8 @@ static void report(const gw_snapshot *self, const gw_caller *caller, const char 
 {
     gw_audit_entry entry = {.event = event,
                             .caller = caller,
-                            .tenant = gw_json_get_text(self->record, "tenant"),
-                            .session = gw_json_get_text(self->record, "session"),
+                            .tenant = sb_json_text(self->record, "tenant"),
+                            .session = sb_json_text(self->record, "session"),
                             .details = json_pack("{ss sO}", "snapshot", self->id, "name",
                                                  json_object_get(self->record, "name"))};
     (void)gw_audit_write(self->core->gateway->audit, &entry, NULL); /* It logs. */
@@ -184,7 +183,7 @@ void gw_snapshots_expire(gw_core *core)
 static int64_t estimate(gw_session *session, bool with_workspace)
 {
     gw_usage usage = gw_session_usage(session);
-    return (usage.memory_bytes ? usage.memory_bytes : USUAL_MEMORY_BYTES) +
+    return (usage.memory_bytes ? usage.memory_bytes : GW_USUAL_MEMORY_BYTES) +
            (with_workspace ? usage.disk_bytes : 0);
 }
 

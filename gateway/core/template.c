@@ -2,6 +2,7 @@
 
 #include "gateway/core/internal.h"
 #include "gateway/store/records.h"
+#include "sandbox/smallfile.h"
 
 void gw_template_init(gw_template *template, gw_core *core, const gw_template_config *config)
 {
@@ -114,9 +115,9 @@ static bool take_up_stored(gw_template *self)
     gw_error ignored; /* Then it boots. */
     json_auto_t *records = gw_records_load(self->core->gateway->records, "template", &ignored);
     json_t *record = json_object_get(records, self->config->name);
-    gw_id_copy(self->snapshot, gw_json_get_text(record, "snapshot"));
+    gw_id_copy(self->snapshot, sb_json_text(record, "snapshot"));
     /* Seed code may have read mounted data, which may have changed. */
-    if (strcmp(gw_json_get_text(record, "fingerprint"), self->fingerprint) != 0 ||
+    if (strcmp(sb_json_text(record, "fingerprint"), self->fingerprint) != 0 ||
         (json_array_size(self->config->seed) && json_object_size(self->config->mounts)))
         return false;
     self->has_files = json_is_true(json_object_get(record, "has_files"));

@@ -13,8 +13,6 @@
 /* A kernel that takes longer to say whether it works is taken to work. */
 #define COUNT_LIMIT_US (2 * GW_SECOND_US)
 #define MAX_EVICTIONS 4
-/* What a kernel is taken to hold where no cgroup tells, or before it is there. */
-#define USUAL_MEMORY_BYTES (128 * GW_MB)
 
 static bool has_passed(double limit_s, int64_t since_us, int64_t now_us)
 {
@@ -130,9 +128,9 @@ static void look_after(gw_session *self, int64_t now_us, int64_t unix_us)
 static int64_t held_by(const gw_session *self)
 {
     if (!self->kernel)
-        return gw_session_state(self) == GW_STARTING ? USUAL_MEMORY_BYTES : 0;
+        return gw_session_state(self) == GW_STARTING ? GW_USUAL_MEMORY_BYTES : 0;
     int64_t bytes = gw_session_memory_bytes(self);
-    return bytes ? bytes : USUAL_MEMORY_BYTES;
+    return bytes ? bytes : GW_USUAL_MEMORY_BYTES;
 }
 
 static int64_t shortfall(const gw_core *core)
@@ -152,7 +150,7 @@ static int64_t shortfall(const gw_core *core)
         excess += held_by(self);
     for (size_t i = 0; i < config->template_count; i++)
         for (const gw_spare *spare = core->templates[i].pool; spare; spare = spare->next)
-            excess += spare->memory_bytes ? spare->memory_bytes : USUAL_MEMORY_BYTES;
+            excess += spare->memory_bytes ? spare->memory_bytes : GW_USUAL_MEMORY_BYTES;
     return excess > lacking ? excess : lacking;
 }
 

@@ -9,6 +9,7 @@
 #include "gateway/base/clock.h"
 #include "gateway/base/memory.h"
 #include "gateway/e2b/e2b.h"
+#include "sandbox/smallfile.h"
 
 #define TOKEN_BYTES 24
 /* Keys that hold a token for one session. Beyond it, the oldest must connect again. */
@@ -21,8 +22,8 @@ const char *gw_e2b_issue_token(gw_session *session, const gw_caller *caller, gw_
     json_t *known = gw_e2b_recall(session, "grants"), *grant;
     size_t index;
     json_array_foreach (known, index, grant) {
-        if (strcmp(gw_json_get_text(grant, "token_id"), caller->token_id) == 0)
-            return gw_json_get_text(grant, "secret");
+        if (strcmp(sb_json_text(grant, "token_id"), caller->token_id) == 0)
+            return sb_json_text(grant, "secret");
     }
     unsigned char random[TOKEN_BYTES];
     char secret[2 * TOKEN_BYTES + 1];
@@ -37,7 +38,7 @@ const char *gw_e2b_issue_token(gw_session *session, const gw_caller *caller, gw_
     if (!gw_e2b_remember(session, "grants", grants, error))
         return NULL;
     known = gw_e2b_recall(session, "grants");
-    return gw_json_get_text(json_array_get(known, json_array_size(known) - 1), "secret");
+    return sb_json_text(json_array_get(known, json_array_size(known) - 1), "secret");
 }
 
 static bool is_same_secret(const char *given, const char *expected)
@@ -87,7 +88,7 @@ static const json_t *find_grant(const gw_request *request, const gw_session *ses
     json_t *grants = gw_e2b_recall(session, "grants"), *grant;
     size_t index;
     json_array_foreach (grants, index, grant) {
-        const char *secret = gw_json_get_text(grant, "secret");
+        const char *secret = sb_json_text(grant, "secret");
         if (is_signed(request) ? has_signed(request, secret)
                                : is_same_secret(sandbox_token(request), secret))
             return grant;
@@ -126,9 +127,8 @@ bool gw_e2b_authenticate(const gw_request *request, gw_caller *caller, gw_error 
     const gw_session *session = find_session(request, GW_SELF);
     const json_t *grant = session ? find_grant(request, session) : NULL;
     if (grant) {
-        snprintf(caller->token_id, sizeof caller->token_id, "%s",
-                 gw_json_get_text(grant, "token_id"));
-        snprintf(caller->tenant, sizeof caller->tenant, "%s", gw_json_get_text(grant, "tenant"));
+        snprintf(caller->token_id, sizeof caller->token_id, "%s", sb_json_text(grant, "token_id"));
+        snprintf(caller->tenant, sizeof caller->tenant, "%s", sb_json_text(grant, "tenant"));
         caller->admin = json_is_true(json_object_get(grant, "admin"));
         return gw_access_readmit(access, caller, error);
     }

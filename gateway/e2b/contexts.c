@@ -8,6 +8,7 @@
 #include "gateway/core/info.h"
 #include "gateway/e2b/access.h"
 #include "gateway/e2b/e2b.h"
+#include "sandbox/smallfile.h"
 #include "sandbox/workspace.h"
 
 #define DEFAULT_ID "default"
@@ -22,9 +23,8 @@ static void find_language(gw_gateway *gateway, const gw_session *session, char o
     out[0] = 0;
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *each = json_array_get(templates, i);
-        if (strcmp(gw_json_get_text(each, "name"), gw_session_facts_of(session)->template_name) ==
-            0)
-            snprintf(out, GW_NAME_SIZE, "%s", gw_json_get_text(each, "language"));
+        if (strcmp(sb_json_text(each, "name"), gw_session_facts_of(session)->template_name) == 0)
+            snprintf(out, GW_NAME_SIZE, "%s", sb_json_text(each, "language"));
     }
 }
 
@@ -138,7 +138,7 @@ static void list(gw_request *request)
     json_t *contexts = gw_e2b_recall(session, "contexts"), *each;
     const char *id;
     json_object_foreach (contexts, id, each)
-        json_array_append_new(all, describe(request, session, id, gw_json_get_text(each, "cwd")));
+        json_array_append_new(all, describe(request, session, id, sb_json_text(each, "cwd")));
     gw_answer_value(request, 200, all);
 }
 
@@ -152,9 +152,8 @@ static void change(gw_request *request, bool keep)
     if (!session) {
         gw_answer_error(request, &error);
     } else if (strcmp(id, DEFAULT_ID) != 0) {
-        bool done = context
-                        ? store(session, id, keep ? gw_json_get_text(context, "cwd") : NULL, &error)
-                        : fail_unknown(&error, id);
+        bool done = context ? store(session, id, keep ? sb_json_text(context, "cwd") : NULL, &error)
+                            : fail_unknown(&error, id);
         gw_answer_done(request, done ? NULL : &error);
     } else if (keep) {
         gw_session_restart(session, gw_request_caller(request), gw_answer_done, request);

@@ -3,11 +3,12 @@
 
 #include "gateway/core/snapshot.h"
 #include "gateway/e2b/e2b.h"
+#include "sandbox/smallfile.h"
 
 static void write_snapshot(const json_t *snapshot, kp_buffer *out)
 {
-    const char *name = gw_json_get_text(snapshot, "name");
-    kp_buffer_format(out, "{\"snapshotID\":\"%s\",\"names\":[", gw_json_get_text(snapshot, "id"));
+    const char *name = sb_json_text(snapshot, "name");
+    kp_buffer_format(out, "{\"snapshotID\":\"%s\",\"names\":[", sb_json_text(snapshot, "id"));
     if (*name)
         kp_json_write_string(out, kp_span_of(name));
     kp_buffer_add_text(out, "]}");
@@ -49,7 +50,7 @@ static bool passes(const gw_request *request, const char *key, const json_t *sna
                    const char *member)
 {
     const char *wanted = gw_request_query(request, key);
-    return !wanted || strcmp(wanted, gw_json_get_text(snapshot, member)) == 0;
+    return !wanted || strcmp(wanted, sb_json_text(snapshot, member)) == 0;
 }
 
 static void write_listed(void *snapshot, kp_buffer *out)
@@ -65,8 +66,8 @@ static void list(gw_request *request)
     json_t *each;
     json_array_foreach (all, i, each)
         if (passes(request, "sandboxID", each, "session") && passes(request, "name", each, "name"))
-            gw_e2b_page_add(&entries, gw_json_get_text(each, "created_at"),
-                            gw_json_get_text(each, "id"), each);
+            gw_e2b_page_add(&entries, sb_json_text(each, "created_at"), sb_json_text(each, "id"),
+                            each);
     gw_e2b_page_answer(request, &entries, write_listed);
 }
 

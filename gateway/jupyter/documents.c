@@ -5,6 +5,7 @@
 #include "gateway/base/memory.h"
 #include "gateway/jupyter/kernels.h"
 #include "gateway/jupyter/linger.h"
+#include "sandbox/smallfile.h"
 
 /* {"version": 1, "documents": {ID: {"path", "name", "type", "tenant"}}} */
 #define NOTE "jupyter.documents"
@@ -52,10 +53,10 @@ static json_t *describe(const gw_session *session, const char *id, json_t *field
     json_object_del(model, "tenant");
     json_object_set_new(model, "id", json_string(id));
     json_object_set_new(model, "kernel", gw_kernel_describe(session));
-    if (!strcmp(gw_json_get_text(fields, "type"), "notebook"))
+    if (!strcmp(sb_json_text(fields, "type"), "notebook"))
         json_object_set_new(model, "notebook",
-                            json_pack("{s:s, s:s}", "path", gw_json_get_text(fields, "path"),
-                                      "name", gw_json_get_text(fields, "name")));
+                            json_pack("{s:s, s:s}", "path", sb_json_text(fields, "path"), "name",
+                                      sb_json_text(fields, "name")));
     return model;
 }
 
@@ -85,8 +86,8 @@ static bool find_by_path(const gw_request *request, const char *path, document *
         const char *id;
         json_t *fields;
         json_object_foreach (documents_of(each), id, fields) {
-            if (!strcmp(gw_json_get_text(fields, "path"), path) &&
-                !strcmp(gw_json_get_text(fields, "tenant"), gw_request_caller(request)->tenant)) {
+            if (!strcmp(sb_json_text(fields, "path"), path) &&
+                !strcmp(sb_json_text(fields, "tenant"), gw_request_caller(request)->tenant)) {
                 out->session = each;
                 snprintf(out->id, sizeof out->id, "%s", id);
                 return true;
@@ -195,7 +196,7 @@ static void finish_create(gw_request *request, gw_session *session, const gw_err
     document self = {.session = session};
     kp_uuid_make(self.id);
     /* Another request may have taken the path while the kernel started. */
-    bool taken = find_by_path(request, gw_json_get_text(fields, "path"), &self);
+    bool taken = find_by_path(request, sb_json_text(fields, "path"), &self);
     bool stored = !taken && store(&self, fields, &error);
     if (!stored)
         discard_if_new(request, session);
@@ -215,7 +216,7 @@ static void create_document(gw_request *request)
     json_auto_t *fields = new_fields(request, &error);
     if (!fields)
         gw_answer_error(request, &error);
-    else if (find_by_path(request, gw_json_get_text(fields, "path"), &known))
+    else if (find_by_path(request, sb_json_text(fields, "path"), &known))
         answer_created(request, &known);
     else
         with_kernel(request, finish_create);

@@ -7,6 +7,7 @@
 #include "gateway/base/memory.h"
 #include "gateway/jupyter/channels.h"
 #include "gateway/jupyter/linger.h"
+#include "sandbox/smallfile.h"
 
 /* Clients judge what a server can do by this. It is the Jupyter Server whose API is served. */
 #define JUPYTER_SERVER_VERSION "2.21.0"
@@ -35,7 +36,7 @@ void gw_answer_model_created(gw_request *request, const char *collection, json_t
 {
     kp_buffer_auto location = {0};
     kp_buffer_format(&location, "%s%s/%s", gw_request_base_path(request), collection,
-                     gw_json_get_text(model, "id"));
+                     sb_json_text(model, "id"));
     gw_request_add_header(request, "Location", kp_buffer_span(&location).data);
     gw_answer_value(request, 201, model);
 }

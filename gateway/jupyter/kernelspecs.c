@@ -7,6 +7,7 @@
 #include "gateway/base/memory.h"
 #include "gateway/core/info.h"
 #include "gateway/jupyter/kernels.h"
+#include "sandbox/smallfile.h"
 
 static const char *extension_of(const char *file)
 {
@@ -22,7 +23,7 @@ static json_t *describe_resources(const gw_request *request, const json_t *templ
         const char *file = json_string_value(item);
         json_object_setn_new(resources, file, (size_t)(extension_of(file) - file),
                              json_sprintf("%s/kernelspecs/%s/%s", gw_request_base_path(request),
-                                          gw_json_get_text(template, "name"), file));
+                                          sb_json_text(template, "name"), file));
     }
     return resources;
 }
@@ -32,15 +33,15 @@ static json_t *describe(const gw_request *request, const json_t *template)
 {
     const json_t *original = json_object_get(template, "kernelspec");
     json_t *spec = gw_must(json_pack("{s:[], s:{}, s:s, s:s, s:s, s:{}}", "argv", "env",
-                                     "display_name", gw_json_get_text(template, "display_name"),
-                                     "language", gw_json_get_text(template, "language"),
+                                     "display_name", sb_json_text(template, "display_name"),
+                                     "language", sb_json_text(template, "language"),
                                      "interrupt_mode", "signal", "metadata"));
     static const char *const copied[] = {"argv", "interrupt_mode", "metadata",
                                          "kernel_protocol_version"};
     for (size_t i = 0; i < sizeof copied / sizeof *copied; i++)
         if (json_object_get(original, copied[i]))
             json_object_set(spec, copied[i], json_object_get(original, copied[i]));
-    return gw_must(json_pack("{s:s, s:o, s:o}", "name", gw_json_get_text(template, "name"), "spec",
+    return gw_must(json_pack("{s:s, s:o, s:o}", "name", sb_json_text(template, "name"), "spec",
                              spec, "resources", describe_resources(request, template)));
 }
 
@@ -50,7 +51,7 @@ static void list_kernelspecs(gw_request *request)
     json_t *specs = gw_must(json_object()), *template;
     size_t i;
     json_array_foreach (templates, i, template)
-        json_object_set_new(specs, gw_json_get_text(template, "name"), describe(request, template));
+        json_object_set_new(specs, sb_json_text(template, "name"), describe(request, template));
     gw_answer_value(request, 200,
                     json_pack("{s:s, s:o}", "default", GW_DEFAULT_TEMPLATE, "kernelspecs", specs));
 }
@@ -63,7 +64,7 @@ static json_t *named_template(gw_request *request)
     json_t *template;
     size_t i;
     json_array_foreach (templates, i, template)
-        if (!strcasecmp(gw_json_get_text(template, "name"), name))
+        if (!strcasecmp(sb_json_text(template, "name"), name))
             return json_incref(template);
     gw_answer_fail(request, 404, GW_NO_SUCH_KERNELSPEC,
                    "Kernel spec %.100s not found. GET /api/kernelspecs lists them.", name);
@@ -90,8 +91,8 @@ static void get_resource(gw_request *request)
     if (!template)
         return;
     const char *file = gw_request_param(request, "file");
-    int fd = gw_template_open_resource(gw_request_gateway(request),
-                                       gw_json_get_text(template, "name"), file);
+    int fd = gw_template_open_resource(gw_request_gateway(request), sb_json_text(template, "name"),
+                                       file);
     struct stat facts;
     if (fd < 0 || fstat(fd, &facts) < 0 || !S_ISREG(facts.st_mode)) {
         if (fd >= 0)

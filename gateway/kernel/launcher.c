@@ -12,6 +12,7 @@
 #include "gateway/base/fields.h"
 #include "gateway/base/log.h"
 #include "gateway/base/memory.h"
+#include "sandbox/smallfile.h"
 
 #define MAX_LIGHT_CALLS 24
 #define MAX_HEAVY_CALLS 24
@@ -138,7 +139,7 @@ static void conclude(call *self)
             failures[kind].status == 507 ? "There is no room left: delete sessions, snapshots or "
                                            "files, or enlarge the state folder's disk. "
                                          : "",
-            gw_json_get_text(self->answer.body, "message"));
+            sb_json_text(self->answer.body, "message"));
     finish(self, cause ? &error : NULL);
 }
 

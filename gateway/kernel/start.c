@@ -10,6 +10,7 @@
 #include "gateway/config/config.h"
 #include "gateway/kernel/parts.h"
 #include "kernelproto/connection.h"
+#include "sandbox/smallfile.h"
 
 #define KEY_BYTES 32
 /* A kernel that may be busy is taken to be so if it has not answered by then. */
@@ -135,7 +136,7 @@ void gw_kernel_connected(gw_kernel *kernel)
          */
         json_auto_t *env = kernel->argv ? gw_kernel_variables(kernel) : NULL;
         adopt(kernel, env, kernel->fresh, adopted);
-        gw_kernel_use_key(kernel, gw_json_get_text(kernel->imprint, "key"));
+        gw_kernel_use_key(kernel, sb_json_text(kernel->imprint, "key"));
         return;
     }
     gw_kernel_probe(kernel, settled);
@@ -159,7 +160,7 @@ static void start_program(gw_kernel *self)
     snprintf(connection.ip, sizeof connection.ip, tcp ? "127.0.0.1" : GW_KERNEL_IPC);
     for (int i = 0; i < KP_CHANNELS; i++)
         connection.ports[i] = (uint16_t)((tcp ? GW_KERNEL_TCP_PORT : 1) + i);
-    kp_buffer_add_text(&connection.key, gw_json_get_text(self->imprint, "key"));
+    kp_buffer_add_text(&connection.key, sb_json_text(self->imprint, "key"));
     kp_buffer_auto words = {.limit = SB_MAX_ARGUMENT_BYTES};
     kp_connection_write(&connection, self->request.template_name, &words);
     kp_connection_release(&connection);
@@ -169,7 +170,7 @@ static void start_program(gw_kernel *self)
     if (has(self, "agent"))
         json_object_set_new(
             env, "LD_PRELOAD",
-            json_sprintf(SB_GUEST_ASSETS "/pid.so %s", gw_json_get_text(env, "LD_PRELOAD")));
+            json_sprintf(SB_GUEST_ASSETS "/pid.so %s", sb_json_text(env, "LD_PRELOAD")));
     gw_words_add_program(&words, SB_GUEST_WORKSPACE, self->argv, env);
     if (words.status == KP_OK)
         gw_kernel_call(self, SB_SERVICE_KERNEL, kp_buffer_span(&words), program_started);
@@ -207,7 +208,7 @@ void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error)
         gw_kernel_die(self, "cannot thaw the sandbox: %s", strerror(-result));
     if (self->argv)
         make_key(self);
-    gw_kernel_use_key(self, gw_json_get_text(self->imprint, "key"));
+    gw_kernel_use_key(self, sb_json_text(self->imprint, "key"));
     expect_answer(self);
     gw_kernel_open_stream(self);
     if (self->argv)

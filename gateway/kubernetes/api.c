@@ -68,7 +68,7 @@ gw_api *gw_api_new(const gw_config *config, gw_error *error)
 
 const char *gw_api_meta(const json_t *object, const char *name)
 {
-    return gw_json_get_text(json_object_get(object, "metadata"), name);
+    return sb_json_text(json_object_get(object, "metadata"), name);
 }
 
 static CURL *take_handle(gw_api *api)
@@ -95,7 +95,7 @@ static void return_handle(gw_api *api, CURL *handle, bool sound)
 static bool take_event(exchange *self, size_t size)
 {
     json_auto_t *event = json_loadb(self->answer.data, size, JSON_ALLOW_NUL, NULL);
-    const char *type = gw_json_get_text(event, "type");
+    const char *type = sb_json_text(event, "type");
     const json_t *object = json_object_get(event, "object");
     if (!*gw_api_meta(object, "resourceVersion")) {
         self->status = json_integer_value(json_object_get(object, "code")) == 410 ? 410 : 500;
@@ -228,7 +228,7 @@ static int perform(gw_api *api, exchange *self, json_t **out, sb_error *error)
                 : status >= 400 && status < 429 ? EPERM
                                                 : EIO;
     return sb_fail(error, -cause, "the Kubernetes API answered %ld: %s", status,
-                   gw_json_get_text(answer, "message"));
+                   sb_json_text(answer, "message"));
 }
 
 int gw_api_call(gw_api *api, gw_api_request request, json_t **out, sb_error *error)
@@ -311,7 +311,7 @@ json_t *gw_api_wrap(const char *name, const char *holds, const json_t *content)
 
 json_t *gw_api_unwrap(const json_t *secret)
 {
-    const char *encoded = gw_json_get_text(json_object_get(secret, "data"), "json");
+    const char *encoded = sb_json_text(json_object_get(secret, "data"), "json");
     size_t size = strlen(encoded);
     gw_text_auto *text = gw_alloc(size + 1);
     return sodium_base642bin((unsigned char *)text, size, encoded, size, NULL, &size, NULL,

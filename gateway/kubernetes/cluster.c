@@ -3,6 +3,7 @@
 #include <sys/eventfd.h>
 
 #include "gateway/kubernetes/parts.h"
+#include "sandbox/smallfile.h"
 
 #define KEY_NAME "cellgate-key"
 #define KEY_FORMAT 1
@@ -39,7 +40,7 @@ static int load_master_key(gw_cluster *self, sb_error *error)
     if (result < 0)
         return result;
     json_auto_t *stored = gw_api_unwrap(secret);
-    const char *key = gw_json_get_text(stored, "key");
+    const char *key = sb_json_text(stored, "key");
     if (json_integer_value(json_object_get(stored, "format")) != KEY_FORMAT ||
         strlen(key) != strlen(hex) ||
         sodium_hex2bin(self->master, sizeof self->master, key, strlen(key), NULL, NULL, NULL) < 0)
@@ -56,7 +57,7 @@ static int describe_host(gw_cluster *self, sb_host *host, sb_error *error)
                       .remote = true,
                       .no_cgroups = {"Kubernetes cannot freeze a pod"},
                       .no_checkpoints = {"Kubernetes cannot save and restore a pod"}};
-    snprintf(host->version, sizeof host->version, "%s", gw_json_get_text(about, "gitVersion"));
+    snprintf(host->version, sizeof host->version, "%s", sb_json_text(about, "gitVersion"));
     return result;
 }
 

@@ -4,6 +4,7 @@
 
 #include "gateway/kubernetes/parts.h"
 #include "kernelproto/message.h"
+#include "sandbox/smallfile.h"
 
 #define FORMAT 1
 
@@ -61,7 +62,7 @@ static json_t *find_manifest(gw_pod_job *job, const gw_template_config *template
     json_auto_t *stored = gw_api_unwrap(secret);
     json_t *manifest = json_object_get(stored, "manifest");
     if (json_integer_value(json_object_get(stored, "format")) == FORMAT &&
-        !strcmp(gw_json_get_text(stored, "fingerprint"), fingerprint) && is_manifest(manifest))
+        !strcmp(sb_json_text(stored, "fingerprint"), fingerprint) && is_manifest(manifest))
         return json_incref(manifest);
     if (!(manifest = probe(job, template)))
         return NULL;

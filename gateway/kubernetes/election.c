@@ -7,6 +7,7 @@
 #include "gateway/base/clock.h"
 #include "gateway/kubernetes/parts.h"
 #include "kernelproto/message.h"
+#include "sandbox/smallfile.h"
 
 #define LEASE_NAME "cellgate"
 #define DURATION_S 15
@@ -42,7 +43,7 @@ static void fall(int signal_number)
 
 static const char *holder_of(const json_t *lease)
 {
-    return gw_json_get_text(json_object_get(lease, "spec"), "holderIdentity");
+    return sb_json_text(json_object_get(lease, "spec"), "holderIdentity");
 }
 
 static json_int_t number_of(const json_t *lease, const char *name)

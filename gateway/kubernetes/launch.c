@@ -2,6 +2,7 @@
 #include <sodium.h>
 
 #include "gateway/kubernetes/parts.h"
+#include "sandbox/smallfile.h"
 
 #define CLAIMS "persistentvolumeclaims"
 #define MAX_CLAIM_TRIES 8
@@ -35,7 +36,7 @@ static json_t *make_pod(gw_pod_job *job, const sb_pod_plan *plan)
     gw_cluster *cluster = job->cluster;
     pthread_mutex_lock(&cluster->lock);
     json_auto_t *blueprint =
-        json_loads(gw_json_get_text(cluster->blueprints, job->request.template_name), 0, NULL);
+        json_loads(sb_json_text(cluster->blueprints, job->request.template_name), 0, NULL);
     pthread_mutex_unlock(&cluster->lock);
     return sb_pod_make(blueprint, plan, &job->error);
 }
@@ -194,8 +195,7 @@ int gw_pod_remove(gw_pod_job *job)
     bool with_volume = *request->volume;
     pthread_mutex_lock(&cluster->lock);
     if (!with_volume)
-        snprintf(request->volume, SB_ID_SIZE, "%s",
-                 gw_json_get_text(cluster->homes, request->sandbox));
+        snprintf(request->volume, SB_ID_SIZE, "%s", sb_json_text(cluster->homes, request->sandbox));
     json_object_del(cluster->homes, request->sandbox);
     pthread_mutex_unlock(&cluster->lock);
     if (with_volume) {

@@ -7,6 +7,7 @@
 #include <sys/queue.h>
 
 #include "gateway/kubernetes/parts.h"
+#include "sandbox/smallfile.h"
 
 #define FORMAT 1
 #define MAX_WRITES 16
@@ -250,13 +251,13 @@ static json_t *load(gw_records *records, const char *kind, gw_error *error)
     json_t **found = gw_alloc((zhashx_size(self->entries) + 1) * sizeof(json_t *));
     size_t count = 0;
     for (entry *item = zhashx_first(self->entries); item; item = zhashx_next(self->entries))
-        if (!strcmp(gw_json_get_text(item->content, "kind"), kind) &&
+        if (!strcmp(sb_json_text(item->content, "kind"), kind) &&
             json_object_get(item->content, "record"))
             found[count++] = item->content;
     qsort((void *)found, count, sizeof(json_t *), by_position);
     json_t *all = gw_must(json_object());
     for (size_t i = 0; i < count; i++)
-        json_object_set_new(all, gw_json_get_text(found[i], "id"),
+        json_object_set_new(all, sb_json_text(found[i], "id"),
                             gw_must(json_deep_copy(json_object_get(found[i], "record"))));
     free((void *)found);
     return all;
@@ -303,13 +304,13 @@ gw_records *gw_cluster_open_records(gw_cluster *cluster, sb_error *error)
         if (json_integer_value(json_object_get(content, "format")) != FORMAT ||
             !json_is_object(json_object_get(content, "record"))) {
             sb_fail(error, -EBADMSG, "the Secret %s is damaged, or of a newer cellgate",
-                    gw_json_get_text(each, "name"));
+                    sb_json_text(each, "name"));
             destroy(&self->records);
             return NULL;
         }
-        entry *item = add_entry(self, gw_json_get_text(each, "name"), json_incref(content));
+        entry *item = add_entry(self, sb_json_text(each, "name"), json_incref(content));
         snprintf(item->version.text, sizeof item->version.text, "%s",
-                 gw_json_get_text(each, "version"));
+                 sb_json_text(each, "version"));
         if (position_of(content) > self->positions)
             self->positions = position_of(content);
     }

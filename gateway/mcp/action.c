@@ -6,6 +6,7 @@
 #include "gateway/core/files.h"
 #include "gateway/core/snapshot.h"
 #include "gateway/mcp/labels.h"
+#include "sandbox/smallfile.h"
 
 void gw_mcp_action_end(gw_mcp_action *action, const gw_error *error)
 {
@@ -114,7 +115,7 @@ static void on_snapshot(void *context, const json_t *snapshot, const gw_error *e
     kp_buffer_auto dropped = {0};
     gw_error refusal;
     if (!error && !gw_mcp_labels_add(self->gateway, self->session, &self->caller, label,
-                                     gw_json_get_text(snapshot, "id"), &dropped, &refusal))
+                                     sb_json_text(snapshot, "id"), &dropped, &refusal))
         error = &refusal;
     if (!error)
         gw_mcp_content_say(&self->content, "Saved the snapshot \"%s\".", label);
@@ -147,8 +148,8 @@ static void rollback(gw_mcp_action *self)
         return;
     }
     snprintf(self->arguments.label, sizeof self->arguments.label, "%s",
-             gw_json_get_text(entry, "label"));
-    gw_session_rollback(self->session, &self->caller, gw_json_get_text(entry, "id"), on_rolled_back,
+             sb_json_text(entry, "label"));
+    gw_session_rollback(self->session, &self->caller, sb_json_text(entry, "id"), on_rolled_back,
                         self);
 }
 

@@ -7,6 +7,7 @@
 #include "gateway/base/fields.h"
 #include "gateway/base/memory.h"
 #include "gateway/mcp/labels.h"
+#include "sandbox/smallfile.h"
 
 /* {"key"}. Another shape would get another name. */
 static const char note_name[] = "mcp.conversation.1";
@@ -71,7 +72,7 @@ static gw_mcp_conversation *recover(gw_mcp_conversations *conversations, const g
         const gw_session_facts *facts = gw_session_facts_of(session);
         /* The operator sees every tenant's sessions, whose keys may equal its own. */
         if (strcmp(facts->tenant, caller->tenant) != 0 ||
-            strcmp(gw_json_get_text(gw_session_note(session, note_name), "key"), key) != 0)
+            strcmp(sb_json_text(gw_session_note(session, note_name), "key"), key) != 0)
             continue;
         gw_mcp_conversation *self = add(conversations, caller, key);
         memcpy(self->session_id, facts->id, sizeof self->session_id);

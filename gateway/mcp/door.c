@@ -7,6 +7,7 @@
 #include "gateway/core/info.h"
 #include "gateway/http/door.h"
 #include "gateway/mcp/call.h"
+#include "sandbox/smallfile.h"
 
 /* Clients often go without a word, so their sessions cannot stay for ever. */
 #define DEFAULT_IDLE_TIMEOUT_S 86400
@@ -132,8 +133,8 @@ static bool find_language(const exchange *self, const gw_session *session, kp_bu
     json_auto_t *templates = gw_templates_describe(gw_request_gateway(self->request));
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *each = json_array_get(templates, i);
-        if (!name || !strcmp(gw_json_get_text(each, "name"), name)) {
-            kp_buffer_add_text(out, gw_json_get_text(each, "language"));
+        if (!name || !strcmp(sb_json_text(each, "name"), name)) {
+            kp_buffer_add_text(out, sb_json_text(each, "language"));
             return true;
         }
     }

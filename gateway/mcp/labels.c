@@ -5,6 +5,7 @@
 #include "gateway/base/fields.h"
 #include "gateway/base/memory.h"
 #include "gateway/core/snapshot.h"
+#include "sandbox/smallfile.h"
 
 /* [{"label", "id"}], oldest first. Another shape would get another name. */
 static const char note_name[] = "mcp.snapshots.1";
@@ -13,14 +14,14 @@ static void delete_snapshot(gw_gateway *gateway, const gw_caller *caller, const 
 {
     gw_error error;
     /* It may have expired already. If it cannot go now, it expires later. */
-    (void)gw_snapshot_delete(gateway, caller, gw_json_get_text(entry, "id"), &error);
+    (void)gw_snapshot_delete(gateway, caller, sb_json_text(entry, "id"), &error);
 }
 
 static size_t index_of(const json_t *entries, const char *label)
 {
     size_t i = 0;
     while (i < json_array_size(entries) &&
-           strcmp(gw_json_get_text(json_array_get(entries, i), "label"), label) != 0)
+           strcmp(sb_json_text(json_array_get(entries, i), "label"), label) != 0)
         i++;
     return i;
 }
@@ -33,7 +34,7 @@ bool gw_mcp_labels_add(gw_gateway *gateway, gw_session *session, const gw_caller
     size_t at = index_of(entries, label);
     if (at == GW_MCP_MAX_LABELS) {
         at = 0;
-        kp_buffer_add_text(dropped, gw_json_get_text(json_array_get(entries, at), "label"));
+        kp_buffer_add_text(dropped, sb_json_text(json_array_get(entries, at), "label"));
     }
     json_auto_t *old = json_incref(json_array_get(entries, at));
     json_auto_t *new = gw_must(json_pack("{ssss}", "label", label, "id", id));
@@ -59,7 +60,7 @@ const json_t *gw_mcp_labels_find(const gw_session *session, const char *label, g
     kp_buffer_auto known = {0};
     for (size_t i = 0; i < count; i++)
         kp_buffer_format(&known, "%s\"%s\"", i ? ", " : "",
-                         gw_json_get_text(json_array_get(entries, i), "label"));
+                         sb_json_text(json_array_get(entries, i), "label"));
     gw_fail(error, 404, "snapshot_not_found", "There is no snapshot \"%s\". Choose from: %s.",
             label, kp_buffer_span(&known).data);
     return NULL;

@@ -9,6 +9,7 @@
 #include "gateway/base/metrics.h"
 #include "gateway/core/info.h"
 #include "gateway/http/door.h"
+#include "sandbox/smallfile.h"
 
 #define MB 1048576.0
 #define STATES (GW_DEAD + 1)
@@ -147,7 +148,7 @@ static void write_pools(gw_gateway *gateway, kp_buffer *out)
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *one = json_array_get(templates, i);
         kp_buffer_format(
-            out, "cellgate_pool_ready{template=\"%s\"} %lld\n", gw_json_get_text(one, "name"),
+            out, "cellgate_pool_ready{template=\"%s\"} %lld\n", sb_json_text(one, "name"),
             json_integer_value(json_object_get(json_object_get(one, "pool"), "ready")));
     }
 }

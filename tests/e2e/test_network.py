@@ -2,18 +2,17 @@
 
 import hashlib
 import inspect
-import io
 import random
 import select
 import socket
 import ssl
 import subprocess
 import threading
-import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from harness import refusal, wait_for
+from wheels import make_wheel
 
 WHEEL = "greeting-1.0-py3-none-any.whl"
 BLOCK = random.Random(1).randbytes(1 << 20)
@@ -32,19 +31,6 @@ def status(head):
 def connect(target):
     return status(f"CONNECT {target} HTTP/1.1")
 """
-
-
-def make_wheel():
-    out = io.BytesIO()
-    with zipfile.ZipFile(out, "w") as wheel:
-        wheel.writestr("greeting.py", "TEXT = 'hello'\n")
-        for name, text in {
-            "METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
-            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            "RECORD": "",
-        }.items():
-            wheel.writestr(f"greeting-1.0.dist-info/{name}", text)
-    return out.getvalue()
 
 
 PAGES = {

@@ -1,12 +1,11 @@
 """Templates: what a new session starts with, and what happens when one cannot start."""
 
 import errno
-import io
-import zipfile
 
 import nbformat
 import pytest
 from harness import refusal
+from wheels import make_wheel
 
 CONFIG = """
 [template sales]
@@ -142,16 +141,7 @@ def test_a_start_that_hangs_has_a_deadline(start_gateway):
 
 
 def test_pip_installs_an_uploaded_wheel(session):
-    wheel = io.BytesIO()
-    with zipfile.ZipFile(wheel, "w") as archive:
-        archive.writestr("greeting.py", "WORD = 'hello'")
-        for name, text in {
-            "METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
-            "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-            "RECORD": "",
-        }.items():
-            archive.writestr(f"greeting-1.0.dist-info/{name}", text)
-    session.upload("greeting-1.0-py3-none-any.whl", wheel.getvalue())
+    session.upload("greeting-1.0-py3-none-any.whl", make_wheel("WORD"))
     installed = session.run("%pip install --no-index greeting-1.0-py3-none-any.whl")
     assert "Successfully installed greeting-1.0" in installed["stdout"]
     assert session.value("__import__('greeting').WORD") == "hello"

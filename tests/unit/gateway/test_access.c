@@ -7,6 +7,7 @@
 #include "gateway/base/fields.h"
 #include "gateway/base/memory.h"
 #include "gateway/config/inifile.h"
+#include "sandbox/smallfile.h"
 
 static gw_caller caller;
 
@@ -32,7 +33,7 @@ static bool admit(const char *token)
 static json_t *create(const char *tenant)
 {
     json_t *made = gw_token_create(gateway.access, GW_SELF, tenant, "", &error);
-    assert_true(admit(gw_json_get_text(made, "token")));
+    assert_true(admit(sb_json_text(made, "token")));
     return made;
 }
 
@@ -87,13 +88,13 @@ static void a_tenants_token_lasts_until_it_is_revoked(void **state)
     reopen();
     json_auto_t *made = create("red");
     reopen();
-    assert_true(admit(gw_json_get_text(made, "token")));
+    assert_true(admit(sb_json_text(made, "token")));
     assert_string_equal(caller.tenant, "red");
     assert_false(caller.admin);
     assert_true(gw_token_revoke(gateway.access, GW_SELF, caller.token_id, &error));
     assert_false(gw_access_readmit(gateway.access, &caller, &error));
     reopen();
-    assert_false(admit(gw_json_get_text(made, "token")));
+    assert_false(admit(sb_json_text(made, "token")));
     assert_null(gw_token_create(gateway.access, GW_SELF, GW_ADMIN_TENANT, "", &error));
     assert_null(gw_token_create(gateway.access, GW_SELF, "a\"b", "", &error));
 }
@@ -103,11 +104,11 @@ static void a_full_disk_does_not_keep_a_token_alive(void **state)
     (void)state;
     reopen();
     json_auto_t *made = create("red");
-    const char *id = gw_json_get_text(made, "id");
+    const char *id = sb_json_text(made, "id");
     limit_files(0);
     bool stored = gw_token_revoke(gateway.access, GW_SELF, id, &error);
     limit_files(RLIM_INFINITY);
-    assert_false(stored || admit(gw_json_get_text(made, "token")));
+    assert_false(stored || admit(sb_json_text(made, "token")));
     assert_true(gw_token_revoke(gateway.access, GW_SELF, id, &error));
 }
 

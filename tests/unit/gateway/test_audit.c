@@ -7,6 +7,7 @@
 #include "gateway/base/clock.h"
 #include "gateway/base/fields.h"
 #include "gateway/store/segments.h"
+#include "sandbox/smallfile.h"
 
 #define FIRST_FILE GW_AUDIT_FOLDER "/0000000000000001.jsonl"
 #define MB ((int64_t)1 << 20)
@@ -74,7 +75,7 @@ static void code_stays_text_and_cannot_forge_a_record(void **state)
     assert_int_equal(json_array_size(records), 1);
     assert_int_equal(json_string_length(code), repaired.size);
     assert_memory_equal(json_string_value(code), repaired.data, repaired.size);
-    assert_string_equal(gw_json_get_text(record, "token_id"), "t1");
+    assert_string_equal(sb_json_text(record, "token_id"), "t1");
     assert_intact();
 }
 

@@ -16,6 +16,7 @@
 #include "gateway/config/inifile.h"
 #include "gateway/config/setting.h"
 #include "sandbox/image/tree.h"
+#include "sandbox/smallfile.h"
 
 #define load(...) load_arguments((const char *[]){"serve", __VA_ARGS__, NULL})
 
@@ -171,7 +172,7 @@ static void templates_take_every_kind_of_value(void **state)
     assert_string_equal(a->preload, "json,os.path");
     assert_json(a->seed, "[\"y = 2 ; z = 3\",\"x = 1\\n\"]");
     assert_json(a->allow, "[\"a.example:443\",\"*.b.example\",\"c.example\"]");
-    assert_string_equal(gw_json_get_text(a->mounts, "here"), folder);
+    assert_string_equal(sb_json_text(a->mounts, "here"), folder);
     assert_string_equal(a[1].preload, "");
     assert_int_equal(a[1].pool, 0);
 }
@@ -328,7 +329,7 @@ static void limits_hold_at_their_edges(void **state)
     kp_buffer_format(&text, "%0*d", (int)length, 0);
     gw_config_auto *config = parse(text.data);
     assert_int_equal(strlen(config->templates[1].name), GW_NAME_SIZE - 1);
-    assert_int_equal(strlen(gw_json_get_text(config->templates[1].env, "A")), length);
+    assert_int_equal(strlen(sb_json_text(config->templates[1].env, "A")), length);
     kp_buffer_add_text(&text, "0");
     assert_refused(parse_bytes(kp_buffer_span(&text)), "c.ini is larger than 1048576 bytes");
 
