@@ -94,6 +94,7 @@ void gw_words_add_program(kp_buffer *words, const char *folder, const json_t *ar
 
 /* sockets.c */
 void gw_kernel_connect(gw_kernel *kernel);
+bool gw_kernel_is_connected(const gw_kernel *kernel);
 void gw_kernel_disconnect(gw_kernel *kernel);
 /* The signer that it had becomes the old one. */
 void gw_kernel_use_key(gw_kernel *kernel, const char *key);
@@ -104,4 +105,5 @@ void gw_kernel_probe(gw_kernel *kernel, gw_kernel_step *then);
 
 /* start.c */
 void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error);
-void gw_kernel_connected(gw_kernel *kernel);
+/* One more socket has finished its handshake. */
+void gw_kernel_greeted(gw_kernel *kernel);

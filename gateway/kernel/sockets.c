@@ -107,9 +107,17 @@ void gw_kernel_settle(gw_kernel *kernel)
     gw_kernel_probe(kernel, report_settled);
 }
 
+bool gw_kernel_is_connected(const gw_kernel *kernel)
+{
+    for (int i = 0; i < GW_KERNEL_SOCKETS; i++)
+        if (!kernel->sockets[i].ready)
+            return false;
+    return true;
+}
+
 bool gw_kernel_is_settling(const gw_kernel *kernel)
 {
-    return kernel->probe.then;
+    return kernel->probe.then || !gw_kernel_is_connected(kernel);
 }
 
 static void deliver(gw_kernel *self, kp_message *message)
@@ -170,15 +178,6 @@ static void take(gw_kernel *self, kp_channel channel, const kp_zmtp_message *in)
                          in->oversize ? "kernel_too_large" : "kernel_malformed");
 }
 
-static void note_ready(gw_kernel *self, gw_kernel_socket *socket)
-{
-    socket->ready = true;
-    for (int i = 0; i < GW_KERNEL_SOCKETS; i++)
-        if (!self->sockets[i].ready)
-            return;
-    gw_kernel_connected(self);
-}
-
 static void receive(void *context, const char *data, size_t size, bool is_stderr)
 {
     (void)is_stderr;
@@ -195,10 +194,12 @@ static void receive(void *context, const char *data, size_t size, bool is_stderr
     }
     kp_buffer_auto due = {0};
     kp_zmtp_write_due(socket->reader, &due);
-    if (due.size && sb_channel_write(socket->channel, due.data, due.size) < 0)
+    if (due.size && sb_channel_write(socket->channel, due.data, due.size) < 0) {
         gw_kernel_die(self, "the kernel does not read its messages");
-    else if (!socket->ready && kp_zmtp_reader_ready(socket->reader))
-        note_ready(self, socket);
+    } else if (!socket->ready && kp_zmtp_reader_ready(socket->reader)) {
+        socket->ready = true;
+        gw_kernel_greeted(self);
+    }
 }
 
 static void closed(void *context, int result, const char *text, size_t size)

@@ -127,7 +127,7 @@ static void adopted(gw_kernel *self, const kp_message *reply)
         gw_kernel_probe(self, settled);
 }
 
-void gw_kernel_connected(gw_kernel *kernel)
+static void connected(gw_kernel *kernel)
 {
     if (has(kernel, "agent") && (kernel->copy || kernel->argv)) {
         if (kernel->copy)
@@ -140,9 +140,19 @@ void gw_kernel_connected(gw_kernel *kernel)
         return;
     }
     gw_kernel_probe(kernel, settled);
-    gw_timer_init(&kernel->impatience, kernel->kernels->gateway->loop, lose_patience, kernel);
-    if (kernel->may_be_busy)
+}
+
+void gw_kernel_greeted(gw_kernel *kernel)
+{
+    const gw_kernel_socket *sockets = kernel->sockets;
+    bool all = gw_kernel_is_connected(kernel);
+    /* Python itself serves our launcher's other two, which code that holds its lock prevents. */
+    bool enough =
+        all || (has(kernel, "agent") && sockets[KP_CONTROL].ready && sockets[KP_STDIN].ready);
+    if (enough && kernel->may_be_busy && !kernel->started)
         gw_timer_start(&kernel->impatience, IMPATIENCE_MS);
+    if (all)
+        connected(kernel);
 }
 
 static void program_started(gw_kernel *self, int result, kp_span text)
@@ -213,6 +223,7 @@ void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error)
     gw_kernel_open_stream(self);
     if (self->argv)
         start_program(self);
+    gw_timer_init(&self->impatience, self->kernels->gateway->loop, lose_patience, self);
     gw_kernel_connect(self);
 }
 

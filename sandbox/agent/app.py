@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import os
 import sys
 import threading
@@ -16,6 +17,7 @@ from traitlets.config import Config
 
 from . import environment, imports, ownership, preload, publisher, stack, streams, tuning
 from .capture import Capture
+from .endpoint import Endpoint
 from .session import Session
 
 EXIT_GRACE_S = 2.0
@@ -27,14 +29,27 @@ OWN_OUTPUT = ipykernel.version_info[0] in (6, 7)
 
 class IPKernelApp(kernelapp.IPKernelApp):
     capture: Capture | None = None
+    shell_endpoint: Endpoint | None = None
 
     def _session_default(self) -> Session:
         return Session(parent=self)
 
     def _bind_socket(self, s: Any, port: int) -> Any:
         if OWN_OUTPUT and s.type in (zmq.PUB, zmq.XPUB):
-            publisher.refuse_to_drop(s)
-        return super()._bind_socket(s, port)
+            endpoint = Endpoint(b"XPUB", self.transport, self.ip, port)
+            vars(kernelapp)["IOPubThread"] = functools.partial(publisher.Publisher, endpoint)
+        elif s is self.shell_socket and self.kernel_class is tuning.IPythonKernel:
+            self.shell_endpoint = Endpoint(b"ROUTER", self.transport, self.ip, port)
+        else:
+            return super()._bind_socket(s, port)
+        return port
+
+    def init_control(self, context: Any) -> None:
+        super().init_control(context)
+        if self.shell_endpoint:
+            separator = ":" if self.transport == "tcp" else "-"
+            address = f"{self.transport}://{self.ip}{separator}{self.shell_port}"
+            self.debug_shell_socket.connect(address)
 
     def init_io(self) -> None:
         if OWN_OUTPUT:
@@ -61,8 +76,6 @@ def _boot() -> IPKernelApp:
     # An OpenBLAS thread that is new or out of work spins for 2**N cycles, by default a tenth of a
     # second, which comes out of the sandbox's CPU quota.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
-    if OWN_OUTPUT:
-        vars(kernelapp)["IOPubThread"] = publisher.Publisher
     config = Config()
     # In memory, history needs no thread and no file that copies of a sandbox would share.
     config.HistoryManager.hist_file = ":memory:"

@@ -14,7 +14,6 @@ from .activity import Activity
 from .adoption import Adoption
 from .capture import Capture
 from .contexts import Contexts
-from .publisher import Publisher
 
 
 class IPythonKernel(ipkernel.IPythonKernel):
@@ -100,11 +99,6 @@ class IPythonKernel(ipkernel.IPythonKernel):
         content = {name: reply[name] for name in ("ename", "evalue", "traceback")}
         self.send_response(self.iopub_socket, "error", content, ident=self._topic("error"))
         return {**reply, "execution_count": self.shell.execution_count - 1}
-
-    def _publish_status(self, status: str, *args: Any, **kwargs: Any) -> None:
-        super()._publish_status(status, *args, **kwargs)
-        if status == "idle" and isinstance(self.iopub_thread, Publisher):
-            self.iopub_thread.greet_subscribers()
 
 
 def _directions(request: dict[str, Any]) -> dict[str, Any]:

@@ -65,8 +65,7 @@ class OutStream(iostream.OutStream):
             raise ValueError("I/O operation on closed file")
         owner = self.parent_header
         for start in range(0, len(string), MESSAGE_CHARS):
-            if self._publisher.backlog:
-                self._publisher.wait_for_room()
+            self._publisher.wait_for_room()
             self._append(string[start : start + MESSAGE_CHARS], owner)
         return len(string)
 

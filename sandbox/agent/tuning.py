@@ -44,6 +44,21 @@ def _skip_needless_await_check(shell: Any) -> None:
     shell.should_run_async = should_run_async
 
 
+def _transform_once(kernel: Any) -> None:
+    """ipykernel transforms a request's code, and then has IPython do it again."""
+    transform = kernel.shell.transform_cell
+
+    def transform_cell(raw_cell: str) -> Any:
+        request = kernel.get_parent("shell")
+        if raw_cell is not request.get("content", {}).get("code"):
+            return transform(raw_cell)
+        if "transformed_code" not in request:
+            request["transformed_code"] = transform(raw_cell)
+        return request["transformed_code"]
+
+    kernel.shell.transform_cell = transform_cell
+
+
 class IPythonKernel(PlainKernel):
     parent: Any
     iopub_thread: Any
@@ -54,24 +69,22 @@ class IPythonKernel(PlainKernel):
         # Otherwise debug records are built for every message, only for the handler to drop them.
         self.log.setLevel(self.parent.log_level)
         _skip_needless_await_check(self.shell)
-        self._direct = DirectShell(self)
+        _transform_once(self)
         super().start()
-        self._direct.start()
+        self._direct = DirectShell(self, self.parent.shell_endpoint)
 
     def _publish_status(self, status: str, *args: Any, **kwargs: Any) -> None:
-        """Wake libzmq's thread once for busy and execute_input, and once for reply and idle."""
+        """Write busy together with execute_input, and the reply just before idle."""
         if current_thread() is not main_thread() or not hasattr(self, "_direct"):
             super()._publish_status(status, *args, **kwargs)
             return
         publisher = self.iopub_thread
         publisher.gathering = get_ident()
-        ipkernel.IPythonKernel._publish_status(self, status, *args, **kwargs)
+        super()._publish_status(status, *args, **kwargs)
         if status == "busy" and self.get_parent("shell").get("msg_type") == "execute_request":
             return
-        self._direct.send_reply()
+        self._direct.send_replies()
         publisher.send_gathered()
-        if status == "idle":
-            publisher.greet_subscribers()
 
     async def do_execute(self, *args: Any, **kwargs: Any) -> Any:
         self.iopub_thread.send_gathered()  # A silent cell has no execute_input.
@@ -89,7 +102,7 @@ class IPythonKernel(PlainKernel):
         # An error aborts what was sent before its reply, and nothing sent in answer to it.
         if reply_content["status"] == "error" and current_thread() is main_thread():
             self.post_handler_hook()  # A repeated interrupt must not tear a request apart.
-            self._direct.receive()
+            self._direct.receive_all()
         return super().finish_metadata(parent, metadata, reply_content)
 
     def _abort_queues(self, subshell_id: str | None = None) -> None:
