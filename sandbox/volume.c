@@ -129,16 +129,21 @@ static int attach(const char *folder, int image)
 }
 
 /* The ballast claims the blocks beyond the cap. It writes none, so it takes no room on the host. */
-static int set_cap(int64_t disk_mb)
+static int set_cap(const sb_volume *volume)
 {
     struct statvfs system;
     struct stat status;
     SB_TREE_FD ballast = open(MOUNT_POINT "/ballast", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     if (ballast < 0 || fstatvfs(ballast, &system) < 0 || fstat(ballast, &status) < 0)
         return -errno;
+    /* It asks for more than there is, and keeps what it got. */
+    if (volume->cramped) {
+        int failed = fallocate(ballast, 0, 0, (off_t)(system.f_blocks * system.f_frsize));
+        return failed && errno != ENOSPC ? -errno : 0;
+    }
     int64_t usable =
         (int64_t)((system.f_blocks - system.f_bfree + system.f_bavail) * system.f_frsize);
-    int64_t spare = usable - (disk_mb << 20);
+    int64_t spare = usable - (volume->disk_mb << 20);
     /* Its size stands for the cap, as the kernel's reserve varies a little. */
     if (llabs(spare - status.st_size) < (1 << 19) || spare <= 0)
         return 0;
@@ -156,7 +161,7 @@ static int mount_image(const sb_volume *volume, const char *folder, int image, s
         mount(DEVICE, MOUNT_POINT, "ext4", MS_NOSUID | MS_NODEV | MS_NOATIME,
               "discard,noinit_itable,errors=remount-ro") < 0)
         return sb_fail_call(error, -errno, "cannot mount %s", folder);
-    int result = set_cap(volume->disk_mb);
+    int result = set_cap(volume);
     return result < 0 ? sb_fail_call(error, result, "cannot set the disk limit of %s", folder) : 0;
 }
 

@@ -8,6 +8,7 @@
  * goes by itself. All of this runs on the stage, in the state folder. */
 #pragma once
 
+#include <stdbool.h>
 #include <stdint.h>
 #include <sys/types.h>
 
@@ -19,6 +20,7 @@ typedef struct {
     int64_t disk_mb;
     uid_t user; /* Who owns the files. */
     gid_t group;
+    bool cramped; /* It is to get no more blocks, whatever `disk_mb` allows. */
 } sb_volume;
 
 /* Makes a volume that can hold `disk_mb`, and any less. */

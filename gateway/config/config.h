@@ -69,6 +69,7 @@ typedef struct gw_config {
     double ttl_s;               /* 0: likewise. */
     int64_t memory_budget_mb;   /* 0: none. Of all sandboxes; above it, idle ones hibernate. */
     int64_t min_free_memory_mb; /* 512. Below it, likewise. */
+    int64_t min_free_disk_mb;   /* 2048. Below it, workspaces cannot grow. */
     int64_t snapshot_budget_mb; /* 51200: of snapshots and hibernated sessions. */
     double snapshot_ttl_s;      /* 604800: of snapshots that users take. */
     int64_t max_message_mb;     /* 64: of a request body, and of one message either way. */

@@ -67,6 +67,8 @@ const gw_setting gw_gateway_settings[] = {
      "memory of all sandboxes above which idle ones hibernate; 0 for none", 0, MAX_MB},
     {"min_free_memory_mb", &gw_integer_value, AT(min_free_memory_mb), "512",
      "available memory below which idle sessions hibernate", 0, MAX_MB},
+    {"min_free_disk_mb", &gw_integer_value, AT(min_free_disk_mb), "2048",
+     "free space, at most a tenth of the disk, below which workspaces cannot grow", 0, MAX_MB},
     {"snapshot_budget_mb", &gw_integer_value, AT(snapshot_budget_mb), "51200",
      "disk for snapshots and hibernated sessions", 1, MAX_MB},
     {"snapshot_ttl", &gw_seconds_value, AT(snapshot_ttl_s), "7d",

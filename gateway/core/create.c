@@ -18,7 +18,8 @@ bool gw_sessions_admit(gw_core *core, const gw_session_plan *plan, size_t count,
     if (core->stopping)
         return gw_fail_stopping(error);
     if (!gw_quota_admit_sessions(core->gateway, plan->tenant, &plan->limits, (unsigned)count,
-                                 error))
+                                 error) ||
+        !gw_room_admit(core, 0, error))
         return false;
     if ((int64_t)(core->session_count + count) <= most)
         return true;

@@ -38,7 +38,8 @@ static const struct {
     {ENAMETOOLONG, 400, "invalid_path",
      "is too long: a name may have 255 bytes, and a path 4,095."},
     {ENOSPC, 507, "disk_full",
-     "does not fit in the workspace. Remove files, or use a session with a higher disk_mb."},
+     "does not fit in the workspace, or the gateway's disk is nearly full. Remove files, or use a "
+     "session with a higher disk_mb."},
     {EDQUOT, 507, "disk_full", "does not fit in the disk quota of the gateway's user."},
     {ENOTCONN, 503, "sandbox_failed", "is in a pod that does not answer as it should. Try again."},
     {EFBIG, 507, "disk_full", "is too large for the file system."},

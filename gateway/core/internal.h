@@ -55,6 +55,8 @@ struct gw_core {
     uint64_t serial;
     gw_snapshot *snapshots;
     int64_t saving_bytes; /* What the snapshots that are being written may need. */
+    bool cramped;         /* The disk is down to its reserve, and no workspace may grow. */
+    int64_t recap_us;     /* When to try again what failed of that, or zero. */
     gw_timer upkeep, progress;
     int64_t next_sync_us;
     bool unsynced, stopping;
@@ -359,11 +361,20 @@ void gw_interrupt_start(gw_session *session, bool insist);
 void gw_interrupt_stop(gw_session *session);
 
 /* lease.c */
+/* `done` gets the operation as its context. */
+void gw_op_open_volume(gw_op *op, gw_answer_done *done);
 /* Grants what can be granted. True if a lease waits for a kernel. */
 bool gw_leases_advance(gw_session *session);
 void gw_leases_fail_waiting(gw_session *session, const gw_error *why);
 bool gw_leases_are_held(const gw_session *session);
 bool gw_leases_are_writing(const gw_session *session);
+
+/* room.c */
+/* Caps the workspaces when the disk is down to its reserve, and lifts that when it has recovered.
+ */
+void gw_room_check(gw_core *core);
+/* False, with 507, unless that many bytes can be written beside the reserve. */
+bool gw_room_admit(gw_core *core, int64_t bytes, gw_error *error);
 
 /* upkeep.c */
 void gw_upkeep_start(gw_core *core);

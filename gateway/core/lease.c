@@ -106,12 +106,17 @@ static void volume_opened(void *context, sb_answer *answer, const gw_error *erro
     gw_op_finish(op, error);
 }
 
-static void open_volume(gw_op *op)
+void gw_op_open_volume(gw_op *op, gw_answer_done *done)
 {
     gw_session *session = op->session;
     sb_request request = {.operation = SB_OPEN_VOLUME, .limits = session->facts.limits};
     gw_id_copy(request.volume, session->body.volume);
-    gw_launcher_call(session->core->kernels.launcher, &request, volume_opened, op);
+    gw_launcher_call(session->core->kernels.launcher, &request, done, op);
+}
+
+static void open_volume(gw_op *op)
+{
+    gw_op_open_volume(op, volume_opened);
 }
 
 static void grant(gw_lease *self)

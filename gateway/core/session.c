@@ -197,7 +197,9 @@ int64_t gw_session_memory_bytes(const gw_session *session)
 static void measure_disk(gw_session *self)
 {
     struct statvfs status;
-    if (self->workspace < 0 || !self->core->host->mke2fs[0] || fstatvfs(self->workspace, &status))
+    /* A cramped one has no free block, whatever it holds. */
+    if (self->workspace < 0 || !self->core->host->mke2fs[0] || self->core->cramped ||
+        fstatvfs(self->workspace, &status))
         return;
     int64_t used =
         self->facts.limits.disk_mb * GW_MB - (int64_t)(status.f_bavail * status.f_frsize);

@@ -202,6 +202,8 @@ bool gw_snapshot_reserve(gw_op *op, bool with_workspace, gw_error *error)
                        "snapshot_budget_mb is %lld. Delete some, or raise the budget.",
                        (long long)(used / GW_MB), (long long)(needed / GW_MB),
                        (long long)budget_mb);
+    if (!gw_room_admit(core, core->saving_bytes + needed, error))
+        return false;
     op->reserved_bytes = needed;
     core->saving_bytes += needed;
     return true;

@@ -200,6 +200,7 @@ static void run_round(void *context)
         gw_session_release(&self);
         self = next ? gw_session_hold(next) : NULL;
     }
+    gw_room_check(core);
     if (core->first)
         relieve_pressure(core, now_us);
     if (now_us < core->next_sync_us)

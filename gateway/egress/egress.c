@@ -111,8 +111,9 @@ static void requested(void *context, const gw_proxy_request *request)
     snprintf(self->subject, sizeof self->subject, ipv6 ? "[%s]:%u" : "%s:%u", request->host.name,
              request->port);
     if (gw_policy_allows_host(&self->attempt))
-        self->lookup = gw_lookup_start(self->account->egress->resolver, self->account,
-                                       &request->host, resolved, self);
+        self->lookup =
+            gw_lookup_start(self->account->egress->resolver, self->account->caller.tenant,
+                            self->account, &request->host, resolved, self);
     else
         refuse(self, 403, "host_not_allowed",
                json_array_size(self->session_policy)

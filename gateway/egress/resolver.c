@@ -2,18 +2,22 @@
 
 #include <ifaddrs.h>
 #include <netdb.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/queue.h>
 
+#include "gateway/access/caller.h"
 #include "gateway/base/memory.h"
 
 #define MAX_RUNNING (GW_MAX_WORKERS / 4)
-#define MAX_RUNNING_EACH 2
+#define MAX_RUNNING_OF_TENANT (MAX_RUNNING / 2)
+#define MAX_RUNNING_OF_OWNER 2
 
 struct gw_lookup {
     TAILQ_ENTRY(gw_lookup) entry;
     gw_resolver *resolver;
+    char tenant[GW_NAME_SIZE];
     const void *owner;
     gw_host host;
     gw_resolution found;
@@ -112,11 +116,13 @@ static void resolved(void *context)
 
 static bool has_turn(const gw_lookup *lookup)
 {
-    size_t count = 0;
+    size_t owners = 0, tenants = 0;
     const gw_lookup *other;
-    TAILQ_FOREACH (other, &lookup->resolver->running, entry)
-        count += other->owner == lookup->owner;
-    return count < MAX_RUNNING_EACH;
+    TAILQ_FOREACH (other, &lookup->resolver->running, entry) {
+        owners += other->owner == lookup->owner;
+        tenants += !strcmp(other->tenant, lookup->tenant);
+    }
+    return owners < MAX_RUNNING_OF_OWNER && tenants < MAX_RUNNING_OF_TENANT;
 }
 
 static void dispatch(gw_resolver *resolver)
@@ -134,12 +140,14 @@ static void dispatch(gw_resolver *resolver)
     }
 }
 
-gw_lookup *gw_lookup_start(gw_resolver *resolver, const void *owner, const gw_host *host,
+gw_lookup *gw_lookup_start(gw_resolver *resolver, const char *tenant, const void *owner,
+                           const gw_host *host,
                            void (*done)(void *context, const gw_resolution *found), void *context)
 {
     gw_lookup *lookup = gw_alloc(sizeof *lookup);
     *lookup = (gw_lookup){
         .resolver = resolver, .owner = owner, .host = *host, .done = done, .context = context};
+    snprintf(lookup->tenant, sizeof lookup->tenant, "%s", tenant);
     TAILQ_INSERT_TAIL(&resolver->waiting, lookup, entry);
     dispatch(resolver);
     return lookup;

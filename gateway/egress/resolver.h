@@ -1,5 +1,5 @@
-/* Finds a host's addresses on workers, with the system's resolver. Few lookups run at once, and
- * fewer for one owner, so that a slow name server holds up neither the workers nor other owners. */
+/* Finds a host's addresses on workers, with the system's resolver. Few lookups run at once, fewer
+ * for one tenant and fewer still for one owner, so that a slow name server holds up nobody else. */
 #pragma once
 
 #include "gateway/base/loop.h"
@@ -22,6 +22,7 @@ gw_resolver *gw_resolver_new(gw_loop *loop);
 void gw_resolver_destroy(gw_resolver **resolver_p);
 
 /* `owner` is only compared. `done` is called later, and the lookup is freed when it returns. */
-gw_lookup *gw_lookup_start(gw_resolver *resolver, const void *owner, const gw_host *host,
+gw_lookup *gw_lookup_start(gw_resolver *resolver, const char *tenant, const void *owner,
+                           const gw_host *host,
                            void (*done)(void *context, const gw_resolution *found), void *context);
 void gw_lookup_cancel(gw_lookup **lookup_p);

@@ -53,6 +53,7 @@ typedef struct removal {
 struct gw_launcher {
     gw_loop *loop;
     int socket;
+    bool cramped;
     gw_timer turn;
     size_t open; /* Calls, and removals that have not been reported. */
     LIST_HEAD(, removal) removals;
@@ -240,6 +241,11 @@ bool gw_launcher_is_idle(const gw_launcher *launcher)
     return launcher->open == 0;
 }
 
+void gw_launcher_set_cramped(gw_launcher *launcher, bool cramped)
+{
+    launcher->cramped = cramped;
+}
+
 void gw_launcher_call(gw_launcher *launcher, const sb_request *request, gw_answer_done *done,
                       void *context)
 {
@@ -249,6 +255,7 @@ void gw_launcher_call(gw_launcher *launcher, const sb_request *request, gw_answe
                    .done = done,
                    .context = context,
                    .answer = SB_ANSWER_EMPTY};
+    self->request.flags |= launcher->cramped ? SB_CRAMPED : 0;
     *launcher->lanes[lane_of(request)].end = self;
     launcher->lanes[lane_of(request)].end = &self->next;
     launcher->open++;

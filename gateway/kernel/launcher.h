@@ -18,6 +18,8 @@ gw_launcher *gw_launcher_new(gw_loop *loop, int socket, bool remote);
 /* No call may be open. */
 void gw_launcher_destroy(gw_launcher **launcher_p);
 bool gw_launcher_is_idle(const gw_launcher *launcher);
+/* From now on, calls get SB_CRAMPED, or no longer do. */
+void gw_launcher_set_cramped(gw_launcher *launcher, bool cramped);
 
 /* `done` is called exactly once, and not before this returns. */
 void gw_launcher_call(gw_launcher *launcher, const sb_request *request, gw_answer_done *done,

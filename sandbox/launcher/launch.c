@@ -73,14 +73,15 @@ int sb_run_describe(sb_job *job)
     return 0;
 }
 
-static sb_volume volume_of(const sb_job *job, const char *id)
+sb_volume sb_job_volume(const sb_job *job, const char *id)
 {
-    return (sb_volume){id, job->request.limits.disk_mb, sb_staged_user(job), sb_staged_group(job)};
+    return (sb_volume){id, job->request.limits.disk_mb, sb_staged_user(job), sb_staged_group(job),
+                       job->request.flags & SB_CRAMPED};
 }
 
 static int open_volume(sb_job *job, const char *id)
 {
-    sb_volume volume = volume_of(job, id);
+    sb_volume volume = sb_job_volume(job, id);
     int fd = sb_volume_open(&volume, &job->error);
     job->answer.fds[SB_FD_WORKSPACE] = fd < 0 ? -1 : fd;
     return fd < 0 ? fd : 0;
@@ -273,7 +274,7 @@ int sb_run_launch(sb_job *job)
         mkdir(folder.text, 0700) < 0 ? -errno : sb_path_lock(folder.text, O_RDONLY, 0);
     if (lock < 0)
         return sb_fail_call(&job->error, lock, "cannot make %s", folder.text);
-    sb_volume volume = volume_of(job, request->volume);
+    sb_volume volume = sb_job_volume(job, request->volume);
     if (request->flags & SB_NEW_VOLUME)
         result = sb_volume_create(&job->policy->host, &volume, &job->error);
     if (result == 0)

@@ -5,6 +5,7 @@
 #include "sandbox/launcher/answer.h"
 #include "sandbox/launcher/launcher.h"
 #include "sandbox/smallfile.h"
+#include "sandbox/volume.h"
 
 #define SB_SANDBOX_FORMAT 1
 #define SB_SNAPSHOT_FORMAT 1
@@ -39,6 +40,8 @@ void sb_leave_sandboxes(const sb_policy *policy);
 /* Gives every sandbox its fair share of the CPU. */
 void sb_promote_sandboxes(const sb_policy *policy);
 
+/* That volume, with the cap that the job asks for. */
+sb_volume sb_job_volume(const sb_job *job, const char *id);
 /* Locks the folder of the job's sandbox for the rest of the job, and reads its sandbox.json. */
 int sb_sandbox_take(sb_job *job, json_t **record);
 /* When a process started, which tells it from a later one with its id. Zero if it is gone. */

@@ -91,8 +91,7 @@ static int64_t list_files(sb_job *job, int folder, json_t *sizes)
 static int64_t save_workspace(sb_job *job, const json_t *record, int folder)
 {
     const sb_request *request = &job->request;
-    sb_volume volume = {sb_json_text(record, "volume"), request->limits.disk_mb,
-                        sb_staged_user(job), sb_staged_group(job)};
+    sb_volume volume = sb_job_volume(job, sb_json_text(record, "volume"));
     SB_TREE_FD workspace = sb_volume_open(&volume, &job->error);
     if (workspace < 0)
         return workspace;

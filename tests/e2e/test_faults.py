@@ -64,6 +64,8 @@ def full_disk(gateway, but_for_mb=0):
         yield
     finally:
         filler.unlink()
+    # A create looks at the disk at once, so the workspaces' caps are lifted before their next cells.
+    gateway.create().delete()
 
 
 def test_a_disk_too_full_for_a_snapshot_loses_nothing(faulty, kept):
@@ -81,7 +83,19 @@ def test_a_full_disk_refuses_new_work_and_lets_sessions_be_deleted(faulty, kept)
         unrecorded = faulty.post(f"{kept.path}/execute", json={"code": "x = 0" + " " * 500_000})
         assert refusal(unrecorded, 503)["code"] == "audit_unavailable"
         assert faulty.delete(doomed.path).status_code == 204
-    faulty.create().delete()
+
+
+def test_on_a_nearly_full_disk_writes_fail_and_are_not_lost(faulty, kept):
+    write = "with open('big', 'wb') as f: f.write(b'x' * (64 << 20))"
+    told = faulty.log.count("disk.low")
+    with full_disk(faulty, but_for_mb=32):
+        wait_for(lambda: faulty.log.count("disk.low") > told, "the gateway to notice")
+        assert "No space left" in kept.execute(write)["error"]["evalue"]
+        assert refusal(faulty.put(f"{kept.path}/files/more", data=bytes(1 << 20)), 507)
+        assert "min_free_disk_mb" in refusal(faulty.post("/v1/sessions"), 507)["message"]
+        assert kept.download("file") == b"kept" and kept.describe()["usage"]["disk_mb"] < 100
+    kept.run(write)
+    assert kept.download("big") == b"x" * (64 << 20)
 
 
 def test_a_workspace_works_again_after_the_hosts_disk_was_full(faulty, kept):

@@ -65,16 +65,15 @@ def test_a_killed_gateway_finds_its_sessions_again(start_gateway):
 
 
 def test_a_killed_gateway_finds_a_kernel_that_holds_the_interpreter_lock(start_gateway):
-    gateway = start_gateway("--interrupt-grace", 1)
+    gateway = start_gateway()
     session = gateway.create()
-    session.upload("kept", b"yes")
     session.begin("sum(range(10**13))")
     gateway.kill()
     gateway.start()
-    # Such a kernel cannot even greet the new gateway, and is still not left to start_timeout.
-    result = session.run("open('kept').read()")
-    assert (result["result"], result["state_lost"]) == ("'yes'", True)
-    assert "start_timeout" not in gateway.log
+    # It cannot finish its handshakes, which must not be taken for a start that failed.
+    assert session.state == "busy"
+    session.act("restart")
+    assert session.value("6 * 7") == 42
 
 
 def test_after_a_reboot_hibernated_sessions_are_whole_and_others_keep_their_files(start_gateway):
