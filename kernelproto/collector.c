@@ -189,12 +189,6 @@ void kp_collector_add(kp_collector *collector, const kp_message *message)
         add_output(collector, &output);
 }
 
-bool kp_collector_update_display(kp_collector *collector, const kp_message *message)
-{
-    kp_output output;
-    return kp_output_parse(message, &output) && kp_output_list_update(collector->outputs, &output);
-}
-
 void kp_collector_mark_loss(kp_collector *collector, const char *note)
 {
     collector->progress.truncated = true;

@@ -20,9 +20,6 @@ void kp_collector_destroy(kp_collector **collector_p);
  * too large keeps the two ends of its text/plain, and an error those of its texts. An
  * update_display_data may come from any execution, also after this one is done. */
 void kp_collector_add(kp_collector *collector, const kp_message *message);
-/* Applies a display_data, execute_result or update_display_data of another execution to the outputs
- * that carry its display_id, and adds none. False if there is no such output. */
-bool kp_collector_update_display(kp_collector *collector, const kp_message *message);
 /* Records that a message was lost on its way, with a note in stderr. */
 void kp_collector_mark_loss(kp_collector *collector, const char *note);
 /* Replaces the error with one that the kernel did not report. `outputs` is left as it is.

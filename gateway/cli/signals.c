@@ -26,11 +26,6 @@ int gw_signals_count(void)
     return count;
 }
 
-int gw_signals_last(void)
-{
-    return last;
-}
-
 bool gw_signals_none(void *context)
 {
     (void)context;

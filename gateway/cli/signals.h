@@ -8,8 +8,6 @@
 void gw_signals_catch(void);
 /* How many have come. */
 int gw_signals_count(void);
-/* The latest, or zero. */
-int gw_signals_last(void);
 /* A `tick` for gw_call that abandons the call after any signal. */
 bool gw_signals_none(void *context);
 /* After a signal, ends the process by it, so that a shell stops its script too. Else gives `code`.

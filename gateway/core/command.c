@@ -50,7 +50,7 @@ struct gw_command {
     kp_clip *output[2];
 };
 
-const char *gw_command_status_name(gw_command_status status)
+static const char *status_name(gw_command_status status)
 {
     static const char *const names[] = {"running", "ok", "error", "timeout", "died"};
     return names[status];
@@ -89,7 +89,7 @@ static void finish(gw_command *command, gw_command_status status, const gw_error
     command->outcome = gw_command_outcome_of(command);
     command->outcome.status = status;
     sb_channel_close(&command->channel);
-    audit_end(command, error ? error->code : gw_command_status_name(status));
+    audit_end(command, error ? error->code : status_name(status));
     if (command->handlers->done)
         command->handlers->done(command->context, command, error);
     destroy(command);
@@ -352,7 +352,7 @@ gw_command_outcome gw_command_outcome_of(const gw_command *command)
     return outcome;
 }
 
-void gw_command_write_text(const gw_command *command, bool is_stderr, kp_buffer *out)
+static void write_text(const gw_command *command, bool is_stderr, kp_buffer *out)
 {
     kp_buffer_auto raw = {0};
     if (command->output[is_stderr])
@@ -364,11 +364,11 @@ void gw_command_write_text(const gw_command *command, bool is_stderr, kp_buffer 
 void gw_command_write_members(const gw_command *command, kp_buffer *out)
 {
     gw_command_outcome outcome = gw_command_outcome_of(command);
-    kp_buffer_format(out, "\"status\":\"%s\",\"exit_code\":%d",
-                     gw_command_status_name(outcome.status), outcome.exit_code);
+    kp_buffer_format(out, "\"status\":\"%s\",\"exit_code\":%d", status_name(outcome.status),
+                     outcome.exit_code);
     for (int i = 0; i < 2; i++) {
         kp_buffer_auto text = {0};
-        gw_command_write_text(command, i, &text);
+        write_text(command, i, &text);
         kp_buffer_fail(out, text.status);
         kp_buffer_add_text(out, i ? ",\"stderr\":" : ",\"stdout\":");
         kp_json_write_string(out, kp_buffer_span(&text));

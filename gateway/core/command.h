@@ -18,8 +18,6 @@ typedef enum {
     GW_COMMAND_DIED, /* The sandbox ended under it. */
 } gw_command_status;
 
-const char *gw_command_status_name(gw_command_status status);
-
 /* Everything in it is copied. */
 typedef struct {
     kp_span script;          /* For bash, or for sh in an image without it. */
@@ -68,8 +66,6 @@ typedef struct {
 } gw_command_outcome;
 
 gw_command_outcome gw_command_outcome_of(const gw_command *command);
-/* Appends the head and the tail of a stream (max_stream_kb), as valid UTF-8. */
-void gw_command_write_text(const gw_command *command, bool is_stderr, kp_buffer *out);
 /* Appends the members status, exit_code, stdout, stderr, truncated and duration_ms, without braces,
  * on one line. */
 void gw_command_write_members(const gw_command *command, kp_buffer *out);

@@ -32,8 +32,6 @@ bool gw_e2b_remember(gw_session *session, const char *name, json_t *value, gw_er
 bool gw_e2b_is_paused(const gw_session *session);
 /* Appends the members that describe a sandbox, without braces. */
 void gw_e2b_write_members(gw_session *session, kp_buffer *out);
-/* What E2B calls the session's template. */
-const char *gw_e2b_template_of(const gw_session *session);
 
 /* Adds an item to `entries`, a list's items in any order. */
 void gw_e2b_page_add(kp_buffer *entries, const char *created_at, const char *id, void *item);

@@ -16,7 +16,8 @@ bool gw_e2b_is_paused(const gw_session *session)
     return state == GW_PAUSED || (state == GW_HIBERNATED && gw_e2b_recall(session, "paused"));
 }
 
-const char *gw_e2b_template_of(const gw_session *session)
+/* What E2B calls the session's template. */
+static const char *template_of(const gw_session *session)
 {
     const char *asked = json_string_value(gw_e2b_recall(session, "template"));
     return asked && *asked ? asked : gw_session_facts_of(session)->template_name;
@@ -38,7 +39,7 @@ void gw_e2b_write_members(gw_session *session, kp_buffer *out)
                        : facts->created_unix_us + (int64_t)GW_MAX_SECONDS * 1000000,
                    ends);
     kp_buffer_add_text(out, "\"templateID\":");
-    kp_json_write_string(out, kp_span_of(gw_e2b_template_of(session)));
+    kp_json_write_string(out, kp_span_of(template_of(session)));
     kp_buffer_format(out,
                      ",\"alias\":\"%s\",\"sandboxID\":\"%s\",\"clientID\":\"cellgate\","
                      "\"envdVersion\":\"" GW_E2B_ENVD_VERSION "\",\"state\":\"%s\","
@@ -119,7 +120,7 @@ static bool matches(const gw_request *request, const gw_session *session, int64_
     const gw_session_facts *facts = gw_session_facts_of(session);
     const char *name = gw_request_query(request, "template");
     return facts->created_unix_us >= after_us && has_state(request, session) &&
-           (!name || strcmp(name, gw_e2b_template_of(session)) == 0 ||
+           (!name || strcmp(name, template_of(session)) == 0 ||
             strcmp(name, facts->template_name) == 0) &&
            has_metadata(session, gw_request_query(request, "metadata"));
 }

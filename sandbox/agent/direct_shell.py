@@ -12,6 +12,7 @@ import contextlib
 import os
 import select
 import threading
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,8 +22,10 @@ from jupyter_client.session import DELIM
 from . import zmtp
 from .endpoint import Endpoint
 
-# How long an error waits for the next part of a request that is on its way, to abort that too.
-STRAGGLER_MS = 1000
+# Requests that overflow the socket are still on their way when a cell fails, and must be aborted
+# too. The error waits for them until this long a silence, and at most that long in all.
+SILENCE_MS = 250
+STRAGGLERS_S = 10
 # The turns of the event loop that it takes to start a request's two tasks, and to end them.
 TURNS_OF_A_REQUEST = 4
 
@@ -61,11 +64,13 @@ class DirectShell:
 
     def receive_all(self) -> None:
         """Queue every request that has begun to arrive. Main thread only."""
+        deadline = time.monotonic() + STRAGGLERS_S
         for peer in self._endpoint.peers:
-            poll = select.poll()
+            poll, patience_ms = select.poll(), 0
             poll.register(peer, select.POLLIN)
-            while poll.poll(STRAGGLER_MS if peer.is_receiving else 0):
-                if not self._receive(peer, self._main):
+            while time.monotonic() < deadline:
+                patience_ms = SILENCE_MS if peer.is_receiving else patience_ms
+                if not poll.poll(patience_ms) or not self._receive(peer, self._main):
                     break
 
     def abort_queued(self) -> bool:

@@ -1,7 +1,7 @@
 """A listening ROUTER or XPUB socket that works on the thread which calls it.
 
-libzmq hands each message to a thread of its own, for some 35 system calls in a small cell. In gVisor
-those cost more than the cell does, so shell and iopub go without it. Peers see no difference.
+libzmq hands each message to a thread of its own, for some 35 system calls in a small cell. In
+gVisor those cost more than the cell does, so shell and iopub go without it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from collections.abc import Callable
 
 from .zmtp import Peer
 
-# What leaves even while C code holds the interpreter lock. An interrupt's traceback queues behind it.
+# This much leaves even while C code holds the interpreter lock. A traceback queues behind it.
 SEND_BUFFER_BYTES = 1024 * 1024
 BACKLOG = 16
 

@@ -8,6 +8,7 @@ import json
 import os
 import queue
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -40,11 +41,12 @@ class Cell:
 
 
 class Kernel:
-    def __init__(self, folder, preload):
+    def __init__(self, folder, preload, transport):
         self.home = folder / "workspace"
         self.home.mkdir()
         self.file = folder / "connection.json"
-        write_connection_file(str(self.file), ip=str(folder / "k"), transport="ipc", key=b"boot")
+        ip = "127.0.0.1" if transport == "tcp" else str(folder / "k")
+        write_connection_file(str(self.file), ip=ip, transport=transport, key=b"boot")
         self.stderr = folder / "stderr"
         env = {
             "PATH": os.environ["PATH"],
@@ -159,10 +161,10 @@ class Kernel:
 
 
 @contextlib.contextmanager
-def launched(preload=""):
+def launched(preload="", transport="ipc"):
     # pytest's own folders can be too long for a socket's path.
     with tempfile.TemporaryDirectory(prefix="agent") as folder:
-        with contextlib.closing(Kernel(Path(folder), preload)) as kernel:
+        with contextlib.closing(Kernel(Path(folder), preload, transport)) as kernel:
             yield kernel
 
 
@@ -396,6 +398,45 @@ def test_an_error_aborts_only_the_cells_already_queued(kernel):
     assert kernel.finish(failing).reply["status"] == "error"
     assert kernel.finish(queued).reply["status"] == "aborted"
     kernel.run("1")
+
+
+def test_an_error_aborts_a_queued_cell_that_no_socket_could_hold(kernel):
+    failing = kernel.send("import time; time.sleep(0.5); 1 / 0")
+    queued = [kernel.send("#" + "x" * size) for size in (5_000_000, 1)]
+    assert kernel.finish(failing).reply["status"] == "error"
+    assert [kernel.finish(each).reply["status"] for each in queued] == ["aborted"] * 2
+
+
+def test_a_request_and_its_reply_may_be_larger_than_the_sockets(kernel):
+    code = f"text = '{'x' * 5_000_000}'"
+    reply = kernel.run(code, store_history=False, user_expressions={"text": "text"}).reply
+    assert reply["user_expressions"]["text"]["data"]["text/plain"] == code[len("text = ") :]
+
+
+def test_each_subscriber_gets_only_its_topics(kernel):
+    with zmq.Context() as context, context.socket(zmq.SUB) as streams:
+        streams.rcvtimeo, streams.linger = WAIT_S * 1000, 0
+        streams.connect(f"ipc://{kernel.client.ip}-{kernel.client.iopub_port}")
+        streams.subscribe(b"stream.stderr")
+        assert b"iopub_welcome" in streams.recv_multipart()[3]
+        cell = kernel.run("import sys; print('out', flush=True); print('err', file=sys.stderr)")
+        assert cell.text() == "out\n" and cell.text("stderr") == "err\n"
+        assert json.loads(streams.recv_multipart()[-1]) == {"name": "stderr", "text": "err\n"}
+
+
+@pytest.mark.parametrize("channel", ["shell", "iopub"])
+@pytest.mark.parametrize("sent", [b"", b"\xff\0\0", bytes(500), b"\xff" * 500])
+def test_a_peer_that_is_not_zeromq_disturbs_nobody(kernel, channel, sent):
+    with socket.socket(socket.AF_UNIX) as stranger:
+        stranger.connect(f"{kernel.client.ip}-{getattr(kernel.client, f'{channel}_port')}")
+        stranger.sendall(sent)
+        assert kernel.value("1") == 1
+    assert kernel.value("2") == 2
+
+
+def test_the_kernel_also_listens_on_tcp():
+    with launched(transport="tcp") as kernel:
+        assert kernel.connect().value("6 * 7") == 42
 
 
 def test_await_context_variables_completion_and_widgets(kernel):

@@ -64,7 +64,7 @@ def full_disk(gateway, but_for_mb=0):
         yield
     finally:
         filler.unlink()
-    # A create looks at the disk at once, so the workspaces' caps are lifted before their next cells.
+    # A create looks at the disk at once, so a workspace's cap is lifted before its next cell.
     gateway.create().delete()
 
 
