@@ -28,7 +28,9 @@ conf_dir = "{WORK}/cni"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
 runtime_type = "io.containerd.runc.v2"
 [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc]
-runtime_type = "io.containerd.runsc.v1"
+runtime_type = "io.containerd.runc.v2"
+[plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runsc.options]
+BinaryName = "{ROOT}/tests/cluster/runsc-adapter"
 """
 
 NETWORK = {
