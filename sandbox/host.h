@@ -12,8 +12,6 @@ typedef struct {
     sb_cgroup cgroups;     /* Their home. Version 0: no memory or CPU limit, and no freezing. */
     char mke2fs[PATH_MAX]; /* Empty: workspaces are plain folders, with no disk limit. */
     bool checkpoints;
-    /* Sandboxes are pods. The cluster enforces their limits, which are fixed at the launch. */
-    bool remote;
     /* The cause and the mend of each lack, or "". */
     sb_error no_cgroups, no_volumes, no_checkpoints;
 } sb_host;

@@ -1,4 +1,4 @@
-/* The OCI runtimes, and what each can do. */
+/* The runtimes, and what each can do. The cluster's is in gateway/kubernetes/cluster.c. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,10 @@ typedef struct {
     bool isolates;            /* False: the code runs on the host's own kernel. */
     bool checkpoints;         /* If its version is new enough. */
     bool keeps_cgroups;       /* It makes cgroups of its own, which only its `delete` removes. */
+    bool sets_limits;         /* It enforces them itself, and they are fixed at the launch. */
+    bool holds_workspaces;    /* Their files are reached only through a running sandbox. */
+    bool claims_spares;       /* A sandbox must be claimed before it leaves the pool. */
+    bool runs_elsewhere;      /* A launch costs this machine nothing, and may wait for a pull. */
     const char *const *flags; /* Before every command. */
 } sb_runtime;
 

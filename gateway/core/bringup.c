@@ -46,9 +46,10 @@ static void kernel_ready(void *context)
     }
     bool installed = (session->facts.deleted ? gw_session_check(session, &error) : true) &&
                      gw_session_install(session, &op->kernel, &error);
-    /* A cluster's records are written behind, and the next replica must find this one. */
-    if (installed && session->core->host->remote && !session->transient && op->template)
-        gw_records_sync(session->core->gateway->records, recorded, op);
+    /* The next gateway must find this kernel. */
+    gw_records *records = session->core->gateway->records;
+    if (installed && records->writes_behind && !session->transient && op->template)
+        gw_records_sync(records, recorded, op);
     else
         finish(op, installed ? NULL : &error);
 }

@@ -9,8 +9,8 @@
 
 static bool has_started(const gw_core *self)
 {
-    /* In a cluster, reading an image may mean pulling it. */
-    for (size_t i = 0; !self->host->remote && i < self->gateway->config->template_count; i++)
+    bool awaits_images = !self->host->runtime->runs_elsewhere;
+    for (size_t i = 0; awaits_images && i < self->gateway->config->template_count; i++)
         if (self->templates[i].preparing && !self->templates[i].booting)
             return false;
     return self->operations == 0;
@@ -37,7 +37,7 @@ gw_core *gw_core_new(gw_gateway *gateway, const sb_host *host, int launcher)
     *self = (gw_core){
         .gateway = gateway,
         .host = host,
-        .kernels = {gateway, host, gw_launcher_new(gateway->loop, launcher, host->remote), 0},
+        .kernels = {gateway, host, gw_launcher_new(gateway->loop, launcher, host->runtime), 0},
         .templates = gw_alloc(config->template_count * sizeof *self->templates),
         .by_id = gw_must(zhashx_new())};
     gw_timer_init(&self->progress, gateway->loop, check_progress, self);

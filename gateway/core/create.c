@@ -120,7 +120,7 @@ static bool read_limits(const sb_host *host, kp_span object, sb_limits *limits, 
         !gw_field_integer(disk, "limits.disk_mb", SB_MIN_DISK_MB, SB_MAX_DISK_MB, &limits->disk_mb,
                           error))
         return false;
-    if (host->remote)
+    if (host->runtime->sets_limits)
         return true;
     if ((memory.size || cpus.size) && !host->cgroups.version)
         return refuse_unenforced(memory.size ? "memory_mb" : "cpus", &host->no_cgroups, error);

@@ -11,7 +11,7 @@ static const char *const logos[] = {"logo-32x32.png", "logo-64x64.png", "logo-sv
 static json_t *list_warnings(const sb_host *host)
 {
     json_t *warnings = json_array();
-    if (host->remote)
+    if (host->runtime->runs_elsewhere)
         return warnings;
     if (!host->runtime->isolates)
         json_array_append_new(
@@ -38,9 +38,10 @@ json_t *gw_info_describe(gw_gateway *gateway)
     const gw_core *core = gateway->core;
     const sb_host *host = core->host;
     bool cgroups = host->cgroups.version, saves = host->checkpoints;
-    json_t *limits = json_pack("{sb sb sb sb}", "memory_mb", cgroups || host->remote, "cpus",
-                               cgroups || host->remote, "processes", true, "disk_mb",
-                               host->mke2fs[0] || host->remote);
+    bool enforced = host->runtime->sets_limits;
+    json_t *limits =
+        json_pack("{sb sb sb sb}", "memory_mb", cgroups || enforced, "cpus", cgroups || enforced,
+                  "processes", true, "disk_mb", host->mke2fs[0] || enforced);
     json_t *abilities =
         json_pack("{sb sb sb sb sb sb}", "isolation", host->runtime->isolates, "pause", cgroups,
                   "hibernate", saves, "fork", saves, "snapshot", saves, "rollback", saves);

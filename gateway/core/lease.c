@@ -82,7 +82,7 @@ void gw_leases_fail_waiting(gw_session *session, const gw_error *why)
 static bool needs_waking(const gw_lease *self)
 {
     const gw_session *session = self->session;
-    if (self->need == GW_NEED_SANDBOX || session->core->host->remote)
+    if (self->need == GW_NEED_SANDBOX || session->core->host->runtime->holds_workspaces)
         return !session->kernel || gw_kernel_is_frozen(session->kernel) ||
                gw_kernel_is_ending(session->kernel);
     return self->need == GW_NEED_WRITE && *session->body.hibernation;
@@ -124,7 +124,7 @@ static void grant(gw_lease *self)
     gw_lease_done *done = self->done;
     gw_id_copy(self->volume, self->session->body.volume);
     self->workspace = fcntl(self->session->workspace, F_DUPFD_CLOEXEC, 0);
-    if (self->workspace < 0 && !self->session->core->host->remote) {
+    if (self->workspace < 0 && !self->session->core->host->runtime->holds_workspaces) {
         gw_error error = {0};
         gw_fail(&error, 503, "out_of_descriptors",
                 "The gateway has no file descriptors left. Try again, or raise its limit.");
@@ -139,7 +139,7 @@ bool gw_leases_advance(gw_session *session)
 {
     static const gw_op_kind opening = {.name = "open", .run = open_volume};
     for (gw_lease *self; (self = first_waiting(session, needs_only_the_volume));) {
-        if (session->workspace < 0 && !session->core->host->remote) {
+        if (session->workspace < 0 && !session->core->host->runtime->holds_workspaces) {
             gw_op_add(session, &opening, GW_SELF, true, NULL, NULL);
             return false;
         }

@@ -168,7 +168,7 @@ static void pause_session(gw_op *op)
         gw_op_finish(op, NULL);
         return;
     }
-    if (host->remote)
+    if (host->runtime->sets_limits)
         gw_fail(&error, 501, "not_supported", "That is not supported by this runtime: %s.",
                 host->no_cgroups.text);
     else if (!host->cgroups.version)

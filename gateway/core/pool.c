@@ -91,7 +91,7 @@ void gw_pool_drain(gw_template *template)
 gw_kernel *gw_pool_take(gw_template *template, const sb_limits *limits, const json_t *env)
 {
     const sb_limits *usual = &template->config->limits;
-    if (template->core->host->remote &&
+    if (template->core->host->runtime->sets_limits &&
         (limits->memory_mb != usual->memory_mb || limits->cpus != usual->cpus ||
          limits->disk_mb != usual->disk_mb))
         return NULL;

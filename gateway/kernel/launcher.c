@@ -195,7 +195,7 @@ static void take_turns(void *context)
     }
 }
 
-gw_launcher *gw_launcher_new(gw_loop *loop, int socket, bool remote)
+gw_launcher *gw_launcher_new(gw_loop *loop, int socket, const sb_runtime *runtime)
 {
     gw_launcher *self = gw_alloc(sizeof *self);
     self->loop = loop;
@@ -207,7 +207,7 @@ gw_launcher *gw_launcher_new(gw_loop *loop, int socket, bool remote)
     self->lanes[BACKGROUND].free_slots = cpus < MAX_BACKGROUND_CALLS ? cpus : MAX_BACKGROUND_CALLS;
     for (int kind = 0; kind < LANES; kind++) {
         self->lanes[kind].end = &self->lanes[kind].first;
-        if (remote)
+        if (runtime->runs_elsewhere)
             self->lanes[kind].free_slots = MAX_REMOTE_CALLS;
     }
     return self;

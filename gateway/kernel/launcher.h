@@ -13,8 +13,8 @@ typedef struct gw_launcher gw_launcher;
  * were set to -1. The codes of errors are in launcher.c. */
 typedef void gw_answer_done(void *context, sb_answer *answer, const gw_error *error);
 
-/* Takes the socket. A `remote` launcher mostly waits, so it is given more calls at once. */
-gw_launcher *gw_launcher_new(gw_loop *loop, int socket, bool remote);
+/* Takes the socket. A runtime that runs elsewhere is given more calls at once. */
+gw_launcher *gw_launcher_new(gw_loop *loop, int socket, const sb_runtime *runtime);
 /* No call may be open. */
 void gw_launcher_destroy(gw_launcher **launcher_p);
 bool gw_launcher_is_idle(const gw_launcher *launcher);

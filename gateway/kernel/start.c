@@ -282,7 +282,8 @@ void gw_kernel_tailor(gw_kernel *kernel, const sb_limits *limits, const json_t *
         gw_kernel_die(kernel, "cannot thaw the sandbox: %s", strerror(-result));
     expect_answer(kernel);
     kernel->tailoring = 1;
-    bool claims = kernel->kernels->host->remote && (kernel->request.flags & SB_BACKGROUND);
+    bool claims =
+        kernel->kernels->host->runtime->claims_spares && (kernel->request.flags & SB_BACKGROUND);
     if (claims || old.memory_mb != limits->memory_mb || old.cpus != limits->cpus ||
         old.processes != limits->processes || old.disk_mb != limits->disk_mb) {
         sb_request request = {.operation = SB_ATTACH, .flags = SB_CLAIM, .limits = *limits};

@@ -9,7 +9,14 @@
 #define KEY_FORMAT 1
 #define PULSE_MS 1000
 
-static const sb_runtime runtime = {.name = "kubernetes", .isolates = true};
+static const sb_runtime runtime = {
+    .name = "kubernetes",
+    .isolates = true,
+    .sets_limits = true,
+    .holds_workspaces = true,
+    .claims_spares = true,
+    .runs_elsewhere = true,
+};
 
 static bool check_config(const gw_config *config, gw_error *error)
 {
@@ -54,7 +61,6 @@ static int describe_host(gw_cluster *self, sb_host *host, sb_error *error)
     json_auto_t *about = NULL;
     int result = gw_api_call(self->api, (gw_api_request){.resource = "/version"}, &about, error);
     *host = (sb_host){.runtime = &runtime,
-                      .remote = true,
                       .no_cgroups = {"Kubernetes cannot freeze a pod"},
                       .no_checkpoints = {"Kubernetes cannot save and restore a pod"}};
     snprintf(host->version, sizeof host->version, "%s", sb_json_text(about, "gitVersion"));

@@ -288,7 +288,7 @@ gw_records *gw_cluster_open_records(gw_cluster *cluster, sb_error *error)
     if (!all)
         return NULL;
     store *self = gw_alloc(sizeof *self);
-    *self = (store){{put, sync_all, load, destroy},
+    *self = (store){{put, sync_all, load, destroy, .writes_behind = true},
                     cluster->api,
                     cluster->gateway->loop,
                     .entries = gw_must(zhashx_new())};

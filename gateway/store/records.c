@@ -96,7 +96,7 @@ gw_records *gw_records_open(gw_gateway *gateway, gw_error *error)
     if (!database)
         return NULL;
     store *self = gw_alloc(sizeof *self);
-    *self = (store){{put_row, sync_rows, load_rows, destroy}, database};
+    *self = (store){{put_row, sync_rows, load_rows, destroy, .writes_behind = false}, database};
     return &self->records;
 }
 

@@ -16,14 +16,15 @@ struct gw_records {
     void (*sync)(gw_records *records, gw_done *done, void *context);
     json_t *(*load)(gw_records *records, const char *kind, gw_error *error);
     void (*destroy)(gw_records *records);
+    bool writes_behind; /* A change survives the death of the process only once it is synced. */
 };
 
 /* The working folder is the gateway's part of the state folder. */
 gw_records *gw_records_open(gw_gateway *gateway, gw_error *error);
 void gw_records_destroy(gw_records **records_p);
 
-/* These wait for no disk. Once they return, the change survives the death of the process; in a
- * cluster, only once it is synced. A full disk gives 507. Deleting what is not there succeeds. */
+/* These wait for no disk. Once they return, the change survives the death of the process, unless
+ * the store writes behind. A full disk gives 507. Deleting what is not there succeeds. */
 bool gw_records_put(gw_records *records, const char *kind, const char *id, const json_t *record,
                     gw_error *error);
 bool gw_records_delete(gw_records *records, const char *kind, const char *id, gw_error *error);
