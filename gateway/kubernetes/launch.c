@@ -89,7 +89,17 @@ static void await_news(gw_pod_job *job, sb_pod_status *pod)
         *pod = known;
 }
 
-/* A pod that has ended keeps its name until it is deleted. Its claim outlives it. */
+/* A pod that has ended keeps its name until it is deleted. Its claim outlives it. Only its
+ * removal is news: the watched copy may still show it running. */
+static int clear_away(gw_pod_job *job, sb_pod_status *pod)
+{
+    sb_pod_status ended = *pod;
+    int result = delete (job, "pods");
+    while (result == 0 && pod->phase != SB_POD_GONE && (result = check_patience(job, &ended)) == 0)
+        await_news(job, pod);
+    return result;
+}
+
 static int provide(gw_pod_job *job, sb_pod_status *pod)
 {
     int result = 0;
@@ -97,9 +107,7 @@ static int provide(gw_pod_job *job, sb_pod_status *pod)
     if (pod->phase != SB_POD_GONE)
         result = fetch(job, pod);
     if (result == 0 && pod->phase == SB_POD_ENDING)
-        result = delete (job, "pods");
-    while (result == 0 && pod->phase == SB_POD_ENDING && (result = check_patience(job, pod)) == 0)
-        await_news(job, pod);
+        result = clear_away(job, pod);
     return result == 0 && pod->phase == SB_POD_GONE ? create(job, pod) : result;
 }
 

@@ -33,8 +33,7 @@ int gw_pod_dial(gw_cluster *cluster, const char *volume, const char *address,
 
 typedef struct {
     gw_cluster *cluster;
-    char volume[SB_ID_SIZE];
-    json_int_t restarts;
+    gw_pod_tie tie;
     sb_sealed pod;
     int source, sink;
 } stream;
@@ -45,13 +44,13 @@ static void report_cause(const stream *self)
     sb_pod_status pod;
     for (int64_t end_ms = sb_now_ms() + INQUEST_MS;
          sb_now_ms() < end_ms && !self->cluster->stopping;) {
-        pod = gw_pods_get(self->cluster->pods, self->volume);
-        bool ended = pod.restarts != self->restarts || pod.phase != SB_POD_RUNNING;
+        pod = gw_pods_get(self->cluster->pods, self->tie.volume);
+        bool ended = pod.restarts != self->tie.restarts || pod.phase != SB_POD_RUNNING;
         if (pod.phase <= SB_POD_ENDING || (ended && *pod.last_end)) {
             cause = pod.phase <= SB_POD_ENDING ? pod.trouble : pod.last_end;
             break;
         }
-        gw_pods_await(self->cluster->pods, self->volume, &pod);
+        gw_pods_await(self->cluster->pods, self->tie.volume, &pod);
     }
     (void)send(self->source, cause, strlen(cause),
                MSG_NOSIGNAL); /* Nobody may be left to read it. */
@@ -61,9 +60,10 @@ static void relay(void *context)
 {
     stream *self = context;
     int result = sb_sealed_relay(&self->pod, self->source, self->sink);
+    gw_pods_untie(self->cluster->pods, &self->tie);
     sb_sealed_close(&self->pod);
     /* A pod that is killed may lose its init first, and so seem to end in good order. */
-    if (result < 0 || gw_pods_get(self->cluster->pods, self->volume).phase <= SB_POD_ENDING)
+    if (result < 0 || gw_pods_get(self->cluster->pods, self->tie.volume).phase <= SB_POD_ENDING)
         report_cause(self);
     close(self->sink);
     close(self->source);
@@ -84,14 +84,15 @@ int gw_pod_relay(gw_cluster *cluster, const char *volume, const sb_pod_status *p
                  sb_sealed *sealed, sb_answer *answer)
 {
     stream *self = gw_alloc(sizeof *self);
-    *self = (stream){cluster, .restarts = pod->restarts, .pod = *sealed, .source = -1, .sink = -1};
-    snprintf(self->volume, sizeof self->volume, "%s", volume);
+    *self = (stream){cluster, .pod = *sealed, .source = -1, .sink = -1};
+    gw_pods_tie(cluster->pods, &self->tie, volume, pod, sealed->fd);
     int result = open_pair(&self->source, &answer->fds[SB_FD_INPUT]);
     if (result == 0 && (result = open_pair(&self->sink, &answer->fds[SB_FD_OUTPUT])) == 0 &&
         (result = sb_thread_start(relay, self)) == 0) {
         sealed->fd = -1;
         return 0;
     }
+    gw_pods_untie(cluster->pods, &self->tie);
     if (self->source >= 0)
         close(self->source);
     if (self->sink >= 0)

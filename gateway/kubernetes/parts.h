@@ -6,6 +6,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/queue.h>
 #include <unistd.h>
 
 #include "gateway/base/fields.h"
@@ -77,6 +78,21 @@ sb_pod_status gw_pods_get(gw_pods *pods, const char *volume);
 void gw_pods_await(gw_pods *pods, const char *volume, const sb_pod_status *known);
 /* A new array of the volumes whose pods are not being deleted. */
 json_t *gw_pods_list(gw_pods *pods);
+
+/* A connection to one run of a pod's container. gVisor has a network stack of its own, so a pod
+ * that is killed closes nothing. When the cluster tells of such an end, `fd` is given only a few
+ * seconds to show life. It is not cut, since the news may be older than the connection. */
+typedef struct gw_pod_tie {
+    LIST_ENTRY(gw_pod_tie) link;
+    char volume[SB_ID_SIZE], uid[SB_POD_UID_SIZE];
+    json_int_t restarts;
+    int fd;
+} gw_pod_tie;
+
+void gw_pods_tie(gw_pods *pods, gw_pod_tie *tie, const char *volume, const sb_pod_status *pod,
+                 int fd);
+/* Before `fd` is closed. */
+void gw_pods_untie(gw_pods *pods, gw_pod_tie *tie);
 
 /* link.c */
 /* Calls the pod at `address`, and gives its answer. -ENOTCONN, and no connection, without one. */

@@ -5,6 +5,7 @@
 #define REMEMBERED_GONE 1024
 #define AWAIT_MS 250
 #define RETRY_MS 1000
+#define DOUBTED_SILENCE_S 4
 
 struct gw_pods {
     gw_api *api;
@@ -14,6 +15,7 @@ struct gw_pods {
     zhashx_t *statuses;
     char gone[REMEMBERED_GONE][SB_ID_SIZE]; /* A ring. */
     size_t gone_count;
+    LIST_HEAD(, gw_pod_tie) ties;
 };
 
 gw_pod_name gw_pod_name_of(const char *volume)
@@ -35,6 +37,13 @@ static void forget(void **status_p)
     *status_p = NULL;
 }
 
+static void check_tie(const gw_pod_tie *tie, const sb_pod_status *now)
+{
+    bool runs = now && now->phase == SB_POD_RUNNING && now->restarts == tie->restarts &&
+                !strcmp(now->uid, tie->uid);
+    sb_tcp_limit_silence(tie->fd, runs ? SB_TCP_SILENCE_S : DOUBTED_SILENCE_S);
+}
+
 static void store(gw_pods *self, const char *volume, sb_pod_status status, bool deleted)
 {
     if (deleted) {
@@ -47,6 +56,10 @@ static void store(gw_pods *self, const char *volume, sb_pod_status status, bool 
             zhashx_delete(self->statuses, slot);
         snprintf(slot, SB_ID_SIZE, "%s", volume);
     }
+    const gw_pod_tie *tie;
+    LIST_FOREACH (tie, &self->ties, link)
+        if (!strcmp(tie->volume, volume))
+            check_tie(tie, &status);
     zhashx_update(self->statuses, volume, memcpy(gw_alloc(sizeof status), &status, sizeof status));
     pthread_cond_broadcast(&self->news);
 }
@@ -171,4 +184,23 @@ json_t *gw_pods_list(gw_pods *pods)
     json_t *volumes = list_volumes(pods, false);
     pthread_mutex_unlock(&pods->lock);
     return volumes;
+}
+
+void gw_pods_tie(gw_pods *pods, gw_pod_tie *tie, const char *volume, const sb_pod_status *pod,
+                 int fd)
+{
+    *tie = (gw_pod_tie){.restarts = pod->restarts, .fd = fd};
+    snprintf(tie->volume, sizeof tie->volume, "%s", volume);
+    memcpy(tie->uid, pod->uid, sizeof tie->uid);
+    pthread_mutex_lock(&pods->lock);
+    LIST_INSERT_HEAD(&pods->ties, tie, link);
+    check_tie(tie, zhashx_lookup(pods->statuses, tie->volume));
+    pthread_mutex_unlock(&pods->lock);
+}
+
+void gw_pods_untie(gw_pods *pods, gw_pod_tie *tie)
+{
+    pthread_mutex_lock(&pods->lock);
+    LIST_REMOVE(tie, link);
+    pthread_mutex_unlock(&pods->lock);
 }

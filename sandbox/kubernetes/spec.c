@@ -67,10 +67,10 @@ static json_t *make_resources(const json_t *given, const sb_limits *limits)
 static bool confine(json_t *container, json_t *resources)
 {
     return merge(container,
-                 json_pack("{sO ss s{sb sb s{s[s]}}}", "resources", resources,
-                           "terminationMessagePolicy", "FallbackToLogsOnError", "securityContext",
-                           "allowPrivilegeEscalation", false, "readOnlyRootFilesystem", true,
-                           "capabilities", "drop", "ALL"));
+                 json_pack("{sO ss ss s{sb sb s{s[s]}}}", "resources", resources,
+                           "terminationMessagePath", SB_POD_LAST_WORDS, "terminationMessagePolicy",
+                           "FallbackToLogsOnError", "securityContext", "allowPrivilegeEscalation",
+                           false, "readOnlyRootFilesystem", true, "capabilities", "drop", "ALL"));
 }
 
 static json_t *mount_of(const char *volume, const char *path, bool read_only)

@@ -13,12 +13,13 @@ typedef enum {
 } sb_pod_phase;
 
 #define SB_POD_TEXT_SIZE 400
+#define SB_POD_UID_SIZE 40
 
 typedef struct {
     sb_pod_phase phase;
     bool spare, deleted;
     json_int_t restarts;
-    char uid[40], version[32], address[48];
+    char uid[SB_POD_UID_SIZE], version[32], address[48];
     char trouble[SB_POD_TEXT_SIZE];  /* Why it does not run. */
     char last_end[SB_POD_TEXT_SIZE]; /* How its container last ended, or "". */
 } sb_pod_status;

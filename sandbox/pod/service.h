@@ -9,6 +9,8 @@
 #define SB_POD_PROGRAM "/.cellgate/pod"
 /* The pod's sb_lock, in hex. */
 #define SB_POD_LOCK_VARIABLE "CELLGATE_POD_LOCK"
+/* The kubelet mounts a file of the node's here, which anyone may write and no limit counts. */
+#define SB_POD_LAST_WORDS "/dev/termination-log"
 #define SB_POD_MAX_MANIFEST_BYTES (512 << 10)
 
 /* The answer is an int32_t, which is negative errno for a failure. */

@@ -48,9 +48,12 @@ static bool parse(const char *address, uint16_t port, endpoint *out)
 static int open_for(const char *address, uint16_t port, endpoint *out)
 {
     static const int options[][3] = {
-        {SOL_SOCKET, SO_REUSEADDR, 1},    {IPPROTO_TCP, TCP_NODELAY, 1},
-        {SOL_SOCKET, SO_KEEPALIVE, 1},    {IPPROTO_TCP, TCP_KEEPIDLE, 30},
-        {IPPROTO_TCP, TCP_KEEPINTVL, 10}, {IPPROTO_TCP, TCP_KEEPCNT, 3},
+        {SOL_SOCKET, SO_REUSEADDR, 1},
+        {IPPROTO_TCP, TCP_NODELAY, 1},
+        {SOL_SOCKET, SO_KEEPALIVE, 1},
+        {IPPROTO_TCP, TCP_KEEPIDLE, SB_TCP_SILENCE_S / 2},
+        {IPPROTO_TCP, TCP_KEEPINTVL, SB_TCP_SILENCE_S / 6},
+        {IPPROTO_TCP, TCP_KEEPCNT, 3},
     };
     if (!parse(address, port, out))
         return -EINVAL;
@@ -96,6 +99,15 @@ int sb_tcp_connect(const char *address, uint16_t port, int limit_ms)
     if (result < 0)
         close(fd);
     return result < 0 ? result : fd;
+}
+
+void sb_tcp_limit_silence(int fd, int limit_s)
+{
+    const int options[][2] = {{TCP_USER_TIMEOUT, limit_s * 1000},
+                              {TCP_KEEPINTVL, (limit_s + 5) / 6},
+                              {TCP_KEEPIDLE, limit_s / 2}};
+    for (size_t i = 0; i < sizeof options / sizeof *options; i++)
+        (void)setsockopt(fd, IPPROTO_TCP, options[i][0], &options[i][1], sizeof(int)); /* Tuning. */
 }
 
 static int move_all(int fd, char *data, size_t size, short direction, int64_t deadline_ms)

@@ -51,6 +51,7 @@ static bool furnish(const settings *with)
            mount("proc", "/proc", "proc", plain | MS_NOEXEC, NULL) == 0 &&
            mount("tmpfs", "/tmp", "tmpfs", plain, with->tmp) == 0 &&
            mount("tmpfs", "/dev/shm", "tmpfs", plain, with->shm) == 0 &&
+           mount("/dev/null", SB_POD_LAST_WORDS, NULL, MS_BIND, NULL) == 0 &&
            sethostname(HOST_NAME, strlen(HOST_NAME)) == 0 &&
            setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0 &&
            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
