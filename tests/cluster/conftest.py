@@ -13,7 +13,7 @@ CORE = {
     "test_cells": [],
     "test_commands": ["commands_follow_the_sandbox"],  # It hibernates.
     "test_files": [
-        "links_and_fifos",  # It expects a FIFO to be invisible, as it is from a host.
+        "links_and_fifos",  # It looks from the host. test_pods.py has one that looks from a pod.
         "disk_mb_caps",  # The cluster evicts instead.
         "the_workspace_survives",  # It hibernates.
         "memory_stays_flat",  # It reads the gateway's /proc.
@@ -24,6 +24,18 @@ CORE = {
     "test_jupyter_websocket": ["a_socket_lasts_through_pause"],
     "test_notebooks": ["an_export_follows_a_fork"],
 }
+# Of the other doors' modules, only these.
+SAMPLES = {
+    "test_bridge": ["interrupt_restart_and_shutdown"],
+    "test_cli": ["cp_copies_a_tree_both_ways", "exec_keeps_the_streams_apart"],
+    "test_e2b": ["an_analysis", "a_timeout_interrupts", "files", "signed_urls", "commands"],
+    "test_mcp": [
+        "the_sdk_runs_an_analysis_and_cancels_a_cell[http",
+        "the_sdk_runs_an_analysis_and_cancels_a_cell[stdio-auto",
+        "mcp_http_and_a_websocket_share_one_session",
+        "the_model_is_told_of_a_timeout",
+    ],
+}
 
 
 class Borrowed(pytest.Module):
@@ -32,17 +44,18 @@ class Borrowed(pytest.Module):
         return importlib.import_module(self.name)
 
     def collect(self):
-        left_out = tuple(f"test_{name}" for name in CORE[self.name])
-        return [
-            test
-            for test in super().collect()
-            if "start_gateway" not in test.fixturenames and not test.name.startswith(left_out)
-        ]
+        tests = [test for test in super().collect() if "start_gateway" not in test.fixturenames]
+        named = []
+        for start in (CORE | SAMPLES)[self.name]:
+            found = [test for test in tests if test.name.startswith(f"test_{start}")]
+            assert found or self.name in CORE, f"{self.name} has no test_{start}"
+            named += found
+        return [test for test in tests if (test in named) == (self.name in SAMPLES)]
 
 
 class Core(pytest.File):
     def collect(self):
-        for name in CORE:
+        for name in CORE | SAMPLES:
             yield Borrowed.from_parent(
                 self, name=name, path=self.path, nodeid=f"{self.nodeid}::{name}"
             )

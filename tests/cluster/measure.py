@@ -44,7 +44,7 @@ def use_of(replica):
 
 
 def shim_memory_mb():
-    shims = subprocess.check_output(["pgrep", "-f", "containerd-shim-runsc"], text=True).split()
+    shims = subprocess.check_output(["pgrep", "-f", "containerd-shim"], text=True).split()
     return statistics.mean(number(f"/proc/{pid}/status", "RssAnon") for pid in shims) / 1024
 
 
@@ -55,16 +55,22 @@ def main():
     def fill_pool():
         wait_for(lambda: Gateway.template(gateway)["pool"]["ready"] == 2, "the pool")
 
+    def take_from_pool(_):
+        seconds, _ = timed(gateway.create)
+        fill_pool()
+        return seconds
+
     fill_pool()
     before, starts = use_of(leader), []
     for _ in range(SESSIONS):
-        starts.append(timed(gateway.create))
+        starts.append(timed(lambda: gateway.create(template="preloaded")))
         starts[-1][1].run("import pandas; pandas.DataFrame({'a': range(1000)}).describe()")
-        fill_pool()
     after = use_of(leader)
     sessions = [session for _, session in starts]
     pods = get("pods", *map(pod_of, sessions))["items"]
     used_s = cpu_s(pods)
+    time.sleep(IDLE_S)
+    settled_s = cpu_s(pods)
     time.sleep(IDLE_S)
     stats = [cgroup_of(pod, "memory") for pod in pods]
     record = kubectl(
@@ -72,7 +78,7 @@ def main():
         f"--raw=/api/v1/namespaces/cellgate-sessions/secrets/cellgate-session-{sessions[0].id}",
     )
     figures = {
-        "pod, idle millicores": (cpu_s(pods) - used_s) / IDLE_S / SESSIONS * 1000,
+        "pod, idle millicores": (cpu_s(pods) - settled_s) / IDLE_S / SESSIONS * 1000,
         "pod, CPU seconds to start": used_s / SESSIONS,
         "pod, working set MB": statistics.median(
             int((folder / "memory.usage_in_bytes").read_text())
@@ -83,10 +89,8 @@ def main():
         "shim, MB": shim_memory_mb(),
         **{f"leader, {name}": (after[name] - before[name]) / SESSIONS for name in after},
         "pod and record, JSON kB": (len(json.dumps(pods[0])) + len(record)) / 1000,
-        "create from the pool, ms": statistics.median(seconds for seconds, _ in starts) * 1000,
-        "create with a new pod, s": statistics.median(
-            timed(lambda: gateway.create(limits={"memory_mb": 1000}))[0] for _ in range(3)
-        ),
+        "create with a new pod, s": statistics.median(seconds for seconds, _ in starts),
+        "create from the pool, ms": statistics.median(map(take_from_pool, range(3))) * 1000,
     }
     for name, replica in (("leader", leader), ("follower", follower)):
         session = Session(replica, sessions[0].id)

@@ -183,6 +183,32 @@ def test_a_watch_that_has_expired_is_followed_by_a_list(own, kept, proxy, namesp
     session.delete()
 
 
+def test_a_spare_pod_goes_to_one_of_two_claims(own, kept, proxy, namespace):
+    def change_first(*change):
+        def step(request):
+            patched.append(request.path.split("/")[-1])
+            kubectl(change[0], "--overwrite", "-n", namespace, "pod", patched[-1], change[1])
+
+        return step
+
+    patched = []
+    own.flags.append("--pool=1")
+    try:
+        own.restart().wait_for_pool()
+        proxy.faults["PATCH"] = iter([change_first("annotate", "note=harmless")])
+        with own.create() as session:
+            assert pod_of(session, namespace) == patched[0]
+        assert proxy.statuses("PATCH") == [409, 200]
+        own.wait_for_pool()
+        proxy.faults["PATCH"] = iter([change_first("label", "cellgate/state=claimed")])
+        with own.create() as session:
+            assert pod_of(session, namespace) != patched[1] and session.value("1") == 1
+        assert proxy.statuses(f"PATCH .*{patched[1]}") == [409]
+    finally:
+        own.flags.pop()
+        own.restart()
+
+
 def test_a_token_is_read_again_when_it_is_replaced(own, kept, proxy, namespace):
     first = (own.folder / "token").read_text().strip()
     issue_token(own, namespace, "second")

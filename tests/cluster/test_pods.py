@@ -32,6 +32,34 @@ def test_the_pod_is_confined_and_has_the_sessions_limits(light):
     assert "CELLGATE_POD_LOCK" not in seen["stdout"] and "kubernetes" not in seen["stdout"].lower()
 
 
+def test_code_cannot_uncover_the_pods_own_files(light):
+    """They are its first process, and a file on the node that no limit counts."""
+    code = """if True:
+        import ctypes, os
+        libc = ctypes.CDLL(None)
+        assert libc.unshare(0x10000000) == libc.unshare(0x20000) == 0  # A user's, and mounts.
+        print([libc.umount2(path, 2) for path in (b"/proc", b"/dev/shm", b"/dev/termination-log")])
+        with open("/dev/termination-log", "w") as log:
+            log.write("x" * 9999)
+        print(os.path.getsize("/dev/termination-log"))
+    """
+    light.upload("uncover.py", code)
+    result = light.act("commands", command="python3 uncover.py")
+    assert result["stdout"] == "[-1, -1, -1]\n0\n", result["stderr"]
+
+
+def test_links_and_fifos_lead_nowhere_else_in_the_pod(gateway, light):
+    light.upload("real/file", b"inside")
+    links = "ln -s /proc/self own; ln -s ../../proc/self climb; ln -s /workspace/real good"
+    light.act("commands", command=f"{links}; mkfifo pipe")
+    assert light.download("good/file") == b"inside"
+    for path in ("own/environ", "climb/environ"):
+        for method in ("GET", "PUT", "DELETE"):
+            response = gateway.request(method, f"{light.path}/files/{path}")
+            assert refusal(response, 403)["code"] == "outside_workspace"
+    assert gateway.get(f"{light.path}/files/pipe", timeout=30).status_code in (404, 409)
+
+
 def test_the_pod_serves_no_caller_without_its_key(light):
     light.run("kept = 1")
     address = get("pod", pod_of(light))["status"]["podIP"]
@@ -115,7 +143,8 @@ def test_a_pod_that_fits_nowhere_is_the_reason(gateway):
 def test_running_out_of_memory_is_the_reason_and_keeps_the_files(gateway):
     with gateway.create(template="light", limits={"memory_mb": 300}) as session:
         session.upload("kept", b"yes")
-        result = session.execute("hoard = [b'x' * 2**24 for _ in range(64)]")
+        # The pod closes no connection, and the gateway must not wait a minute for its silence.
+        result = session.execute("hoard = [b'x' * 2**24 for _ in range(64)]", timeout=30)
         assert result["status"] == "died"
         assert "out of memory: limit 300Mi" in session.describe()["exit_reason"]
         assert session.value("open('kept').read()") == "yes"
