@@ -1,12 +1,16 @@
 #include "gateway/core/info.h"
 
 #include <errno.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include "gateway/base/media.h"
 #include "gateway/core/internal.h"
+#include "sandbox/image/kernelspecs.h"
 #include "sandbox/image/tree.h"
 #include "sandbox/smallfile.h"
 
-static const char *const logos[] = {"logo-32x32.png", "logo-64x64.png", "logo-svg.svg"};
+static const char *const logos[] = {SB_KERNELSPEC_LOGOS};
 
 static json_t *list_warnings(const sb_host *host)
 {
@@ -54,11 +58,28 @@ json_t *gw_info_describe(gw_gateway *gateway)
                              (json_int_t)gateway->config->max_sessions));
 }
 
+static int open_copy(const char *base64)
+{
+    kp_buffer_auto bytes = {0};
+    if (!*base64 || !gw_base64_read(kp_span_of(base64), &bytes))
+        return -ENOENT;
+    int fd = memfd_create("logo", MFD_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+    if (pwrite(fd, bytes.data, bytes.size, 0) == (ssize_t)bytes.size)
+        return fd;
+    close(fd);
+    return -EIO;
+}
+
 static int open_logo(const gw_template *template, const char *file)
 {
+    if (template->root < 0)
+        return open_copy(
+            sb_json_text(json_object_get(template->kernelspec, SB_KERNELSPEC_FILES), file));
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%s/%s", sb_json_text(template->kernelspec, "resource_dir"), file);
-    return template->root < 0 ? -ENOENT : sb_tree_open_file(template->root, path);
+    return sb_tree_open_file(template->root, path);
 }
 
 static json_t *list_logos(const gw_template *template)
@@ -77,6 +98,7 @@ static json_t *describe(const gw_template *template)
     const gw_template_config *config = template->config;
     json_t *spec = template->kernelspec ? json_copy(template->kernelspec) : json_object();
     json_object_del(spec, "resource_dir");
+    json_object_del(spec, SB_KERNELSPEC_FILES);
     json_object_del(spec, "env");
     const char *display_name =
         config->display_name ? config->display_name : sb_json_text(spec, "display_name");

@@ -60,13 +60,20 @@ def test_a_kernel_is_a_session(gateway):
         assert gateway.call("GET", path)["execution_state"] == "busy"
         gateway.call("POST", f"{path}/interrupt", {}, 204)
         assert session.finish(cell)["status"] == "interrupted"
-        session.act("pause")
-        assert gateway.call("GET", path)["execution_state"] == "idle"
         assert gateway.call("POST", f"{path}/restart", {})["id"] == session.id
         assert session.execute("os")["error"]["ename"] == "NameError"
         gateway.call("DELETE", path, status=204)
     for method, end in [("GET", ""), ("DELETE", ""), ("POST", "/interrupt"), ("POST", "/restart")]:
         error(gateway.request(method, path + end), 404)
+
+
+def test_a_paused_kernel_is_idle_and_can_be_restarted(gateway, session):
+    path = f"/api/kernels/{session.id}"
+    session.run("import os")
+    session.act("pause")
+    assert gateway.call("GET", path)["execution_state"] == "idle"
+    assert gateway.call("POST", f"{path}/restart", {})["id"] == session.id
+    assert session.execute("os")["error"]["ename"] == "NameError"
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@
 #include "sandbox/pod/front/sandbox.h"
 #include "sandbox/pod/remote_files.h"
 #include "sandbox/pod/tcp.h"
+#include "sandbox/smallfile.h"
 #include "sandbox/stream.h"
 #include "sandbox/thread.h"
 
@@ -27,6 +28,7 @@
 #define HANDSHAKE_LIMIT_MS 10000
 #define ANSWER_LIMIT_MS 60000
 #define MAX_PROGRAM_BYTES (64 << 20)
+#define MAX_LOGO_BYTES (SB_POD_MAX_MANIFEST_BYTES / 4)
 #define PAUSE_MS 50
 
 typedef struct {
@@ -56,11 +58,46 @@ static json_t *image_env(void)
     return env;
 }
 
+static json_t *read_base64(int root, const char *path, size_t *budget)
+{
+    char *bytes;
+    size_t size;
+    if (sb_tree_read(root, path, *budget, &bytes, &size) < 0)
+        return NULL;
+    *budget -= size;
+    size_t room = sodium_base64_ENCODED_LEN(size, sodium_base64_VARIANT_ORIGINAL);
+    char *text = malloc(room);
+    json_t *encoded = text ? json_string(sodium_bin2base64(text, room, (unsigned char *)bytes, size,
+                                                           sodium_base64_VARIANT_ORIGINAL))
+                           : NULL;
+    free(text);
+    free(bytes);
+    return encoded;
+}
+
+/* One that is missing, or does not fit in what is left of MAX_LOGO_BYTES, is left out. */
+static void add_logos(int root, json_t *kernels)
+{
+    static const char *const logos[] = {SB_KERNELSPEC_LOGOS};
+    size_t budget = MAX_LOGO_BYTES;
+    const char *name;
+    json_t *spec;
+    json_object_foreach (kernels, name, spec) {
+        json_t *files = json_object();
+        for (size_t i = 0; i < sizeof logos / sizeof *logos; i++) {
+            sb_path path = sb_path_of("%s/%s", sb_json_text(spec, "resource_dir"), logos[i]);
+            json_object_set_new(files, logos[i], read_base64(root, path.text, &budget));
+        }
+        json_object_set_new(spec, SB_KERNELSPEC_FILES, files);
+    }
+}
+
 static void describe(sb_sealed *gateway)
 {
     SB_TREE_FD root = open("/", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     json_t *env = image_env();
     json_t *kernels = sb_kernelspecs_find(&(sb_image_job){0}, root, env);
+    add_logos(root, kernels);
     json_auto_t *manifest = json_pack("{so so}", "env", env, "kernels", kernels);
     char *text = json_dumps(manifest, JSON_COMPACT);
     int32_t size =
