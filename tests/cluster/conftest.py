@@ -13,14 +13,16 @@ CORE = {
     "test_cells": [],
     "test_commands": ["commands_follow_the_sandbox"],  # It hibernates.
     "test_files": [
-        "links_and_fifos",  # It looks from the host. test_pods.py has one that looks from a pod.
+        # These two look from the host. test_pods.py has them as they are in a pod.
+        "links_and_fifos",
+        "a_broken_upload",
         "disk_mb_caps",  # The cluster evicts instead.
         "the_workspace_survives",  # It hibernates.
         "memory_stays_flat",  # It reads the gateway's /proc.
         "five_gibibytes",
     ],
     "test_isolation": [],
-    "test_jupyter_rest": [],
+    "test_jupyter_rest": ["a_paused_kernel"],
     "test_jupyter_websocket": ["a_socket_lasts_through_pause"],
     "test_notebooks": ["an_export_follows_a_fork"],
 }
@@ -44,7 +46,8 @@ class Borrowed(pytest.Module):
         return importlib.import_module(self.name)
 
     def collect(self):
-        tests = [test for test in super().collect() if "start_gateway" not in test.fixturenames]
+        functions = (test for test in super().collect() if isinstance(test, pytest.Function))
+        tests = [test for test in functions if "start_gateway" not in test.fixturenames]
         named = []
         for start in (CORE | SAMPLES)[self.name]:
             found = [test for test in tests if test.name.startswith(f"test_{start}")]

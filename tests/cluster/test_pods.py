@@ -10,6 +10,7 @@ import pytest
 from cluster import SESSIONS, exists, get, pod_of
 from harness import Gateway, at_once, refusal, wait_for
 from node import ADDRESS, add_volume, kubectl
+from test_files import MIB, entries, open_request
 from test_network import Handler
 
 GATEWAY = "system:serviceaccount:cellgate:cellgate"
@@ -58,6 +59,22 @@ def test_links_and_fifos_lead_nowhere_else_in_the_pod(gateway, light):
             response = gateway.request(method, f"{light.path}/files/{path}")
             assert refusal(response, 403)["code"] == "outside_workspace"
     assert gateway.get(f"{light.path}/files/pipe", timeout=30).status_code in (404, 409)
+
+
+@pytest.mark.parametrize("framing", ["Content-Length: 9000000", "Transfer-Encoding: chunked"])
+def test_a_broken_upload_leaves_the_old_file_in_the_pod(light, framing):
+    def names():
+        """gVisor has no unnamed files, so an upload has a name of its own until it is whole."""
+        return light.value("__import__('os').listdir('atomic')")
+
+    light.upload("atomic/file", b"old")
+    with open_request(light, "PUT", "atomic/file", framing) as connection:
+        connection.sendall(b"800000\r\n" + bytes(3 * MIB))
+        wait_for(lambda: len(names()) == 2, "the upload to begin")
+        assert light.download("atomic/file") == b"old"
+    wait_for(lambda: names() == ["file"], "the upload to be dropped")
+    assert light.download("atomic/file") == b"old"
+    assert list(entries(light, "atomic")) == ["file"]
 
 
 def test_the_pod_serves_no_caller_without_its_key(light):
