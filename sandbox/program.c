@@ -19,6 +19,10 @@
 #include "sandbox/smallfile.h"
 
 #define SYSTEM_PATH "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+/* Even an idle gVisor has timers of 20 and 400 microseconds, and on a busy machine their wake-ups
+ * cost more than small cells do. The price is that a sleep in the sandbox may be this much longer.
+ */
+#define GVISOR_TIMER_SLACK_NS 1000000
 
 /* As it starts, each of runsc's five processes registers for a memory barrier that only its KVM
  * platform uses, and waits some 10 ms for the host's kernel. This lets that call succeed at once.
@@ -54,8 +58,10 @@ static _Noreturn void become(const sb_program *program, int errors)
     }
     /* When the whole machine runs out of memory, a sandbox should go before anything else. */
     (void)sb_smallfile_set("/proc/self", "oom_score_adj", "500");
-    if (program->is_gvisor)
+    if (program->is_gvisor) {
         skip_barrier_registration();
+        prctl(PR_SET_TIMERSLACK, GVISOR_TIMER_SLACK_NS);
+    }
     /* Nobody else would hold it to its time limit. What it leaves running does not inherit this. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     execve(program->argv[0], (char *const *)program->argv, (char *[]){"PATH=" SYSTEM_PATH, NULL});

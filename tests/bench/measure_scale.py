@@ -59,22 +59,37 @@ def gateway_memory(scene, report):
 def session_memory(scene, report):
     """The memory that one more session takes, which is all that a machine runs out of."""
     count, code = 10, "import pandas; pandas.DataFrame({'a': [1]}).sum()"
-    gateway = scene.cellgate("--pool", 0, "--freeze-after", 0.5)
-    sessions = [scene.own(HttpSession(gateway)) for _ in range(count)]
-    for session in sessions:
-        session.run(code)
-    wait_for(lambda: all_frozen(gateway), "the sessions to freeze")
-    charged = [each.call("GET", each.path)["usage"]["memory_mb"] for each in sessions]
-    ours = report.figure("Idle session: cellgate, charged to its cgroup", charged, "MB")
-    kernels = [scene.own(BareKernel(False)) for _ in range(count)]
-    for kernel in kernels:
-        kernel.run(code)
-    resident = [memory_mb(kernel.pid, "rss") for kernel in kernels]
-    theirs = report.figure("Idle session: unsandboxed, resident", resident, "MB")
-    private = [memory_mb(kernel.pid, "uss") for kernel in kernels]
-    private = report.figure("Idle session: unsandboxed, private", private, "MB")
-    report.target("Idle session ÷ unsandboxed kernel, resident", ours / theirs, most=0.75)
-    report.target("Idle session ÷ unsandboxed kernel, private", ours / private, most=0.75)
+
+    def sandboxed(name, *flags):
+        gateway = scene.cellgate("--pool", 0, "--freeze-after", 0.5, *flags)
+        sessions = [scene.own(HttpSession(gateway)) for _ in range(count)]
+        for session in sessions:
+            session.run(code)
+        wait_for(lambda: all_frozen(gateway), "the sessions to freeze")
+        charged = [each.call("GET", each.path)["usage"]["memory_mb"] for each in sessions]
+        return report.figure(f"Idle session with {name}: cellgate, its cgroup", charged, "MB")
+
+    def unsandboxed(name, imports):
+        kernels = [scene.own(BareKernel(False)) for _ in range(count)]
+        for kernel in kernels:
+            kernel.run(f"import {imports}; {code}")
+        samples = {
+            f"unsandboxed, {kind}": [memory_mb(kernel.pid, field) for kernel in kernels]
+            for kind, field in (("resident", "rss"), ("private", "uss"))
+        }
+        return report.all(f"Idle session with {name}", samples, "MB").values()
+
+    ours = sandboxed("pandas", "--preload", "pandas")
+    resident, private = unsandboxed("pandas", "pandas")
+    default = sandboxed("pyplot too")
+    resident_too, _ = unsandboxed("pyplot too", "matplotlib.pyplot")
+    for name, ratio in {
+        "pandas ÷ unsandboxed": ours / resident,
+        "pandas ÷ unsandboxed, its private memory only": ours / private,
+        "pyplot too (the default) ÷ unsandboxed": default / resident_too,
+        "pyplot too ÷ unsandboxed without pyplot": default / resident,
+    }.items():
+        report.target(f"Idle session with {name}", ratio, most=0.75)
 
 
 def many_sessions(scene, report):

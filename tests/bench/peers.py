@@ -21,6 +21,7 @@ IMAGE = (DATA / "images/names/python3/rootfs").resolve()
 RUNSC = os.environ.get("CELLGATE_RUNSC", str(DATA / "runsc/runsc"))
 STOCK = ["-m", "ipykernel_launcher"]
 TUNED = ["/.cellgate/cellgate_agent"]
+WITH_TIMER_SLACK = ["sh", "-c", 'echo 1000000 >/proc/$$/timerslack_ns && exec "$@"', "-"]
 
 # Tornado leaves Nagle's algorithm on for WebSockets, which costs a small reply 40 ms.
 WITHOUT_NAGLE = """
@@ -142,7 +143,9 @@ class BareKernel(Peer):
             arguments.append(f"--IPKernelApp.code_to_run={SELF_PROBE}")
         if sandboxed:
             self.write_bundle(["python3", *arguments], preload)
-            self.spawn(self.runsc("run", "--bundle", self.folder, "kernel"))
+            # With cellgate's kernel, gVisor is also started as cellgate starts it.
+            slack = WITH_TIMER_SLACK if launcher == TUNED else []
+            self.spawn([*slack, *self.runsc("run", "--bundle", self.folder, "kernel")])
         else:
             self.spawn([*host_python(), *arguments])
         if shared:
