@@ -52,21 +52,34 @@ def create(scene, report):
     report.target("First result, pool empty ÷ Kernel Gateway", restore / theirs, most=0.4)
 
 
+def rate(seconds, action):
+    """How often a second the clients can do `action`, which takes a client's number."""
+    start = time.perf_counter()
+
+    def work(number):
+        count = 0
+        while time.perf_counter() - start < seconds:
+            action(number)
+            count += 1
+        return count
+
+    return sum(at_once(work, range(ONE_SHOT_CLIENTS))) / (time.perf_counter() - start)
+
+
 def one_shot(scene, report):
-    def rate(server):
-        start = time.perf_counter()
+    def serving(server):
+        clients = [Http(server) for _ in range(ONE_SHOT_CLIENTS)]
 
-        def work(_):
-            client, count = Http(server), 0
-            while time.perf_counter() - start < ONE_SHOT_S:
-                assert client.call("POST", "/execute", {"code": "1+1"})["output"] == "2"
-                count += 1
-            return count
+        def ask(number):
+            assert clients[number].call("POST", "/execute", {"code": "1+1"})["output"] == "2"
 
-        return sum(at_once(work, range(ONE_SHOT_CLIENTS))) / (time.perf_counter() - start)
+        return rate(ONE_SHOT_S, ask)
 
-    theirs = report.figure("One-shot: FastAPI", rate(scene.own(Server("fastapi"))), "/s")
-    ours = report.figure("One-shot: cellgate", rate(scene.cellgate()), "/s")
+    theirs = report.figure("One-shot: FastAPI", serving(scene.own(Server("fastapi"))), "/s")
+    ours = report.figure("One-shot: cellgate", serving(scene.cellgate()), "/s")
+    bare = scene.own(BareKernel(True))
+    empty = rate(10, lambda number: bare.run_nothing(f"empty-{number}"))
+    report.figure("runsc alone: sandboxes that run only `true`", empty, "/s")
     report.target("One-shot rate ÷ FastAPI service", ours / theirs, least=3)
 
 

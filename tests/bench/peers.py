@@ -211,6 +211,15 @@ class BareKernel(Peer):
             os.close(writer)
             shutil.rmtree(image)
 
+    def run_nothing(self, name):
+        """Starts and ends a sandbox like this one, whose only program is `true`."""
+        folder = self.folder / name
+        folder.mkdir(exist_ok=True)
+        bundle = json.loads((self.folder / "config.json").read_text())
+        bundle["process"]["args"] = ["true"]
+        (folder / "config.json").write_text(json.dumps(bundle))
+        subprocess.run(self.runsc("run", "--bundle", folder, name), check=True)
+
     def close(self):
         if self.shared:
             self.client.close()
