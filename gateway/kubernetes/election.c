@@ -19,6 +19,7 @@
 
 struct gw_election {
     gw_api *api;
+    gw_replicas *replicas;
     int won;
     char identity[128]; /* "ADDRESS PORT UUID" */
     timer_t fence;
@@ -28,9 +29,6 @@ struct gw_election {
     json_t *lease;
     int64_t seen_ms; /* When it last changed. */
     bool leading, failing;
-
-    pthread_mutex_t lock;
-    gw_leader leader;
 };
 
 static void fall(int signal_number)
@@ -57,14 +55,15 @@ static void observe(gw_election *self, json_t *lease)
     if (strcmp(gw_api_meta(lease, "resourceVersion"),
                gw_api_meta(self->lease, "resourceVersion")) != 0)
         self->seen_ms = sb_now_ms();
+    const char *holder = holder_of(lease);
+    if (strcmp(holder, holder_of(self->lease)) != 0) {
+        size_t size = strcspn(holder, " ");
+        gw_leader leader = {.port = (uint16_t)strtoul(holder + size, NULL, 10)};
+        snprintf(leader.address, sizeof leader.address, "%.*s", (int)size, holder);
+        gw_replicas_follow(self->replicas, leader);
+    }
     json_decref(self->lease);
     self->lease = lease;
-    const char *holder = holder_of(lease);
-    size_t size = strcspn(holder, " ");
-    pthread_mutex_lock(&self->lock);
-    snprintf(self->leader.address, sizeof self->leader.address, "%.*s", (int)size, holder);
-    self->leader.port = (uint16_t)strtoul(holder + size, NULL, 10);
-    pthread_mutex_unlock(&self->lock);
 }
 
 static int call(gw_election *self, const char *method, const json_t *body, sb_error *error)
@@ -168,26 +167,18 @@ gw_election *gw_election_start(gw_cluster *cluster, int won)
 {
     gw_election *self = gw_alloc(sizeof *self);
     self->api = cluster->api;
+    self->replicas = cluster->replicas;
     self->won = won;
     char id[KP_UUID_SIZE];
     kp_uuid_make(id);
     snprintf(self->identity, sizeof self->identity, "%s %d %s", cluster->config->replica_address,
              (int)cluster->config->replica_port, id);
     pthread_mutex_init(&self->turn, NULL);
-    pthread_mutex_init(&self->lock, NULL);
     signal(SIGALRM, fall);
     if (timer_create(CLOCK_BOOTTIME, NULL, &self->fence) == 0 && sb_thread_start(run, self) == 0)
         return self;
     free(self);
     return NULL;
-}
-
-gw_leader gw_election_leader(gw_election *election)
-{
-    pthread_mutex_lock(&election->lock);
-    gw_leader leader = election->leader;
-    pthread_mutex_unlock(&election->lock);
-    return leader;
 }
 
 void gw_election_pulse(gw_election *election)

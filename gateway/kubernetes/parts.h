@@ -44,20 +44,22 @@ struct gw_cluster {
 };
 
 /* election.c */
-typedef struct {
-    char address[48]; /* "" for none. */
-    uint16_t port;
-} gw_leader;
-
-/* `won` is an eventfd. */
+/* `won` is an eventfd. The cluster's replicas are told of each new holder. */
 gw_election *gw_election_start(gw_cluster *cluster, int won);
-gw_leader gw_election_leader(gw_election *election);
 /* After the first call, the Lease is renewed only as long as calls keep coming. */
 void gw_election_pulse(gw_election *election);
 void gw_election_resign(gw_election *election);
 
 /* replicas.c */
+typedef struct {
+    char address[48]; /* "" for none. */
+    uint16_t port;
+} gw_leader;
+
 gw_replicas *gw_replicas_new(gw_cluster *cluster, gw_error *error);
+/* Ends the connections to the leader before it, which closes none if it hangs or has lost its node.
+ */
+void gw_replicas_follow(gw_replicas *replicas, gw_leader leader);
 /* Accepts one client, and passes it on to the leader. */
 void gw_replicas_forward(gw_replicas *replicas, int listener);
 int gw_replicas_serve(gw_replicas *replicas, gw_http *http);

@@ -22,6 +22,12 @@ typedef union {
     struct sockaddr_in6 v6;
 } address;
 
+/* A client's connection to the leader. */
+typedef struct uplink {
+    LIST_ENTRY(uplink) link;
+    int fd;
+} uplink;
+
 struct gw_replicas {
     gw_cluster *cluster;
     sb_key key;
@@ -30,6 +36,11 @@ struct gw_replicas {
     int arrivals[2]; /* A pipe of `visit`s, for the loop. */
     gw_watch watch;
     gw_http *http;
+
+    pthread_mutex_t lock; /* Guards the rest. */
+    gw_leader leader;
+    uint64_t term; /* Counts the leaders. */
+    LIST_HEAD(, uplink) uplinks;
 };
 
 typedef struct {
@@ -51,7 +62,21 @@ gw_replicas *gw_replicas_new(gw_cluster *cluster, gw_error *error)
     self->cluster = cluster;
     self->listener = listener;
     sb_key_derive(cluster->master, KEY_NAME, &self->key);
+    pthread_mutex_init(&self->lock, NULL);
     return self;
+}
+
+/* What has arrived can still be read, so the last answers of an orderly stop reach their clients.
+ */
+void gw_replicas_follow(gw_replicas *replicas, gw_leader leader)
+{
+    pthread_mutex_lock(&replicas->lock);
+    replicas->leader = leader;
+    replicas->term++;
+    const uplink *each;
+    LIST_FOREACH (each, &replicas->uplinks, link)
+        shutdown(each->fd, SHUT_RDWR);
+    pthread_mutex_unlock(&replicas->lock);
 }
 
 /* `serve` counts the connection off again. */
@@ -72,20 +97,30 @@ static void admit(gw_replicas *self, int listener, atomic_long *count, long most
     free(next);
 }
 
-static int try_leader(const visit *client)
+/* On success, `out` is in the list. */
+static bool try_leader(const visit *client, uplink *out)
 {
     gw_replicas *self = client->owner;
-    gw_leader leader = gw_election_leader(self->cluster->election);
+    pthread_mutex_lock(&self->lock);
+    gw_leader leader = self->leader;
+    uint64_t term = self->term;
+    pthread_mutex_unlock(&self->lock);
     sb_sealed_auto link = {.fd = sb_tcp_connect(leader.address, leader.port, TRY_LIMIT_MS)};
     link.deadline_ms = sb_now_ms() + TRY_LIMIT_MS;
     char taken;
     if (link.fd < 0 || sb_sealed_call(&link, &self->key) < 0 ||
         sb_sealed_send(&link, &client->client, sizeof client->client) < 0 ||
         sb_sealed_receive(&link, &taken, sizeof taken) < 0)
-        return -1;
-    int fd = link.fd;
-    link.fd = -1;
-    return fd;
+        return false;
+    pthread_mutex_lock(&self->lock);
+    bool still_leads = term == self->term;
+    if (still_leads) {
+        out->fd = link.fd;
+        link.fd = -1;
+        LIST_INSERT_HEAD(&self->uplinks, out, link);
+    }
+    pthread_mutex_unlock(&self->lock);
+    return still_leads;
 }
 
 typedef struct {
@@ -147,13 +182,16 @@ static void forward(void *context)
 {
     visit *client = context;
     int64_t deadline_ms = sb_now_ms() + PATIENCE_MS;
-    int leader;
-    while ((leader = try_leader(client)) < 0 && sb_now_ms() < deadline_ms &&
+    uplink leader = {.fd = -1};
+    while (!try_leader(client, &leader) && sb_now_ms() < deadline_ms &&
            !has_left(client->fd, RETRY_MS))
         continue;
-    if (leader >= 0) {
-        splice_both((int[]){client->fd, leader});
-        close(leader);
+    if (leader.fd >= 0) {
+        splice_both((int[]){client->fd, leader.fd});
+        pthread_mutex_lock(&client->owner->lock);
+        LIST_REMOVE(&leader, link);
+        pthread_mutex_unlock(&client->owner->lock);
+        close(leader.fd);
     }
     close(client->fd);
     client->owner->forwarded--;
