@@ -2,6 +2,8 @@
 this folder after it."""
 
 import importlib
+import re
+import subprocess
 
 import pytest
 from cluster import Deployment, get
@@ -82,6 +84,20 @@ def gateway():
         )
 
     wait_for(only_the_pool, "the sessions' objects to go")
+
+
+@pytest.fixture(autouse=True)
+def forwarded_port(request, monkeypatch):
+    """The MCP SDK sends a token only over TLS or to loopback, so it goes the way of the manual."""
+    if request.module.__name__ != "test_mcp" or "stdio" in request.node.name:
+        yield
+        return
+    command = ["kubectl", "port-forward", "-ncellgate", "service/cellgate", ":8888"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as forward:
+        address = re.search(r"127\.0\.0\.1:\d+", forward.stdout.readline())[0]
+        monkeypatch.setattr(request.getfixturevalue("gateway"), "address", f"http://{address}")
+        yield
+        forward.terminate()
 
 
 @pytest.fixture

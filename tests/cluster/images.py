@@ -11,6 +11,7 @@ from harness import BUILD
 
 PAUSE = "#include <unistd.h>\nint main(void) { for (;;) pause(); }\n"
 PATH = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+UNPULLABLE = "127.0.0.1:9/missing:test"
 
 
 def load(name, root, scratch, **config):
@@ -58,3 +59,12 @@ def load_all(work):
     load("localhost/pause", root, work / "image", Entrypoint=["/pause"])
     load_gateway(work)
     load("localhost/cellgate-python3", work / "data/images/names/python3/rootfs", work / "image")
+    add_unpullable()
+
+
+def add_unpullable():
+    ctr_images("tag", "localhost/cellgate-python3:test", UNPULLABLE)
+
+
+def ctr_images(*arguments):
+    subprocess.run(["ctr", "-n", "k8s.io", "images", *arguments], check=True, capture_output=True)

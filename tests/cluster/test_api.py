@@ -209,6 +209,21 @@ def test_a_spare_pod_goes_to_one_of_two_claims(own, kept, proxy, namespace):
         own.restart()
 
 
+def test_a_template_whose_image_was_never_pulled_gives_the_reason(own, kept, namespace):
+    template = get("podtemplate", "unpullable")["template"]
+    template["spec"]["containers"][0]["image"] += "-never"
+    apply("PodTemplate", "never", namespace=namespace, template=template)
+    own.config = "[template python3]\n[template never]\n"
+    try:
+        response = own.restart().post("/v1/sessions", json={"template": "never"})
+        message = refusal(response, 503)["message"]
+        assert "ImagePull" in message and "missing:test-never" in message
+        assert kept.value("value") == "kept"
+    finally:
+        own.config = None
+        own.restart()
+
+
 def test_a_token_is_read_again_when_it_is_replaced(own, kept, proxy, namespace):
     first = (own.folder / "token").read_text().strip()
     issue_token(own, namespace, "second")

@@ -6,6 +6,7 @@ import subprocess
 import threading
 from http.server import ThreadingHTTPServer
 
+import images
 import pytest
 from cluster import SESSIONS, exists, get, pod_of
 from harness import Gateway, at_once, refusal, wait_for
@@ -144,7 +145,13 @@ def test_a_spare_pod_is_claimed_once(gateway):
 
 
 def test_an_image_that_cannot_be_pulled_is_the_reason(gateway):
-    message = refusal(gateway.post("/v1/sessions", json={"template": "unpullable"}), 503)["message"]
+    wait_for(lambda: Gateway.template(gateway, "unpullable")["ready"], "the image to be read")
+    images.ctr_images("remove", images.UNPULLABLE)
+    try:
+        response = gateway.post("/v1/sessions", json={"template": "unpullable"})
+    finally:
+        images.add_unpullable()
+    message = refusal(response, 503)["message"]
     assert "ImagePull" in message and "missing:test" in message
 
 

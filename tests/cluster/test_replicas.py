@@ -3,9 +3,10 @@
 import signal
 
 import pytest
+import requests
 from cluster import get
 from harness import Session, wait_for
-from node import kubectl
+from node import ADDRESS, kubectl
 
 NODE_AS_PODS_SEE_IT = "10.201.0.1"
 
@@ -21,9 +22,9 @@ def test_each_replica_serves_each_session_and_knows_the_client(gateway, session)
         assert type(tenant)(replica, tenant.token).get("/v1/sessions").ok
     assert session.value("[seen0, seen1]") == [0, 1]
     records = gateway.call("GET", f"/v1/audit?session={session.id}&event=execute")["records"]
-    assert {record["peer"] for record in records if record["event"] == "execute"} == {
-        NODE_AS_PODS_SEE_IT
-    }
+    # The node calls a pod from one of its addresses, and the Service from the other.
+    peers = [record["peer"] for record in records if record["event"] == "execute"]
+    assert peers == [NODE_AS_PODS_SEE_IT, NODE_AS_PODS_SEE_IT, ADDRESS]
 
 
 @pytest.mark.parametrize("how", ["lost", "crashed", "deleted", "follower lost"])
@@ -58,10 +59,15 @@ def test_losing_a_replica_loses_nothing(gateway, how):
 
 def test_a_leader_that_was_cut_off_stops_when_it_wakes(gateway, session):
     leader, follower = gateway.replicas()
-    session.run("value = 1")
+    Session(follower, session.id).run("value = 1")
     leader.signal(signal.SIGSTOP)
-    assert Session(follower, session.id).value("value") == 1
-    leader.signal(signal.SIGCONT)
+    try:
+        # This connection leads to the old leader, so the follower must cut it.
+        with pytest.raises(requests.ConnectionError):
+            follower.get("/v1/sessions", timeout=60)
+        assert Session(follower, session.id).value("value") == 1
+    finally:
+        leader.signal(signal.SIGCONT)
 
     def ended():
         status = get("pod", leader.name, namespace="cellgate")["status"]["containerStatuses"][0]

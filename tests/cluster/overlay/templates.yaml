@@ -1,4 +1,5 @@
-# Nothing listens at this registry's port, on the node's own loopback.
+# The node has this image until a test takes it away. Nothing listens at the registry's port, on the
+# node's own loopback.
 apiVersion: v1
 kind: PodTemplate
 metadata: {name: unpullable, namespace: cellgate-sessions}
