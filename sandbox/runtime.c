@@ -16,7 +16,13 @@ static const sb_runtime runtimes[] = {
         .flags = (const char *const[]){"--network=none", "--ignore-cgroups", "--overlay2=none",
                                        "--platform=systrap", NULL},
     },
-    {.name = "crun", .flags = (const char *const[]){"--cgroup-manager=disabled", NULL}},
+    {
+        .name = "crun",
+        /* It will not manage cgroups that mix v1 and v2, and looks for that mix even when it is
+         * told to manage none. The cgroup is ours. */
+        .hidden = "/sys/fs/cgroup/unified",
+        .flags = (const char *const[]){"--cgroup-manager=disabled", NULL},
+    },
     {.name = "runc", .keeps_cgroups = true, .flags = (const char *const[]){NULL}},
 };
 

@@ -14,6 +14,7 @@ typedef struct {
     bool holds_workspaces;    /* Their files are reached only through a running sandbox. */
     bool claims_spares;       /* A sandbox must be claimed before it leaves the pool. */
     bool runs_elsewhere;      /* A launch costs this machine nothing, and may wait for a pull. */
+    const char *hidden;       /* A folder of the host that it must find empty, or NULL. */
     const char *const *flags; /* Before every command. */
 } sb_runtime;
 

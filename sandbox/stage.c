@@ -49,3 +49,10 @@ int sb_stage_show(const char *source, const char *target, bool writable, sb_erro
         return sb_fail_call(error, -errno, "cannot restrict the mount of %s", source);
     return 0;
 }
+
+int sb_stage_hide(const char *folder, sb_error *error)
+{
+    if (mount("empty", folder, "tmpfs", MS_RDONLY, "mode=755") < 0 && errno != ENOENT)
+        return sb_fail_call(error, -errno, "cannot hide %s", folder);
+    return 0;
+}

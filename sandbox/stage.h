@@ -21,3 +21,5 @@
 int sb_stage_enter(sb_error *error);
 /* Shows a folder of the host at `target`, which is made. */
 int sb_stage_show(const char *source, const char *target, bool writable, sb_error *error);
+/* Covers a folder of the host with an empty one, if it exists. */
+int sb_stage_hide(const char *folder, sb_error *error);

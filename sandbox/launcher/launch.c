@@ -146,9 +146,10 @@ static int set_stage(sb_job *job, const json_t *origin, const sb_image *image, c
     sb_error *error = &job->error;
     sb_path assets = sb_path_of("assets/%s", sb_json_text(origin, "assets"));
     sb_path snapshot = sb_path_of("snapshots/%s", request->snapshot);
+    const char *hidden = job->policy->host.runtime->hidden;
     int result = sb_stage_enter(error);
-    if (result < 0 || (result = open_volume(job, request->volume)) < 0 ||
-        (result = fill_volume(job)) < 0 ||
+    if (result < 0 || (hidden && (result = sb_stage_hide(hidden, error)) < 0) ||
+        (result = open_volume(job, request->volume)) < 0 || (result = fill_volume(job)) < 0 ||
         (result = sb_stage_show(folder, SB_STAGE_SANDBOX, true, error)) < 0 ||
         (result = sb_stage_show(image->rootfs, SB_STAGE_ROOT, false, error)) < 0 ||
         (result = sb_stage_show(assets.text, SB_STAGE_ASSETS, false, error)) < 0 ||

@@ -1,4 +1,4 @@
-"""--runtime runc: the same sandbox on the host's own kernel."""
+"""--runtime runc and crun: the same sandbox on the host's own kernel."""
 
 import os
 import platform
@@ -11,18 +11,23 @@ from harness import refusal
 BARE = "[template python3]\npreload =\n"
 
 
+@pytest.fixture(scope="module", params=["runc", "crun"])
+def runtime(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def gateway(module_gateway):
-    return module_gateway("--runtime", "runc", config=BARE, prepared=False)
+def gateway(module_gateway, runtime):
+    return module_gateway("--runtime", runtime, config=BARE, prepared=False)
 
 
 def cgroups_of(sandbox):
     return [folder for folder, _, _ in os.walk(CGROUPS) if sandbox in folder]
 
 
-def test_the_runtime_is_named_with_a_warning(gateway):
+def test_the_runtime_is_named_with_a_warning(gateway, runtime):
     info = gateway.call("GET", "/v1/info")
-    assert info["runtime"] == "runc" and not info["abilities"]["isolation"]
+    assert info["runtime"] == runtime and not info["abilities"]["isolation"]
     assert any("without gVisor" in warning for warning in info["warnings"])
     assert "without gVisor" in gateway.stdout + gateway.log
 
@@ -80,6 +85,6 @@ def test_a_crash_of_the_gateway_keeps_the_variables_and_a_stop_keeps_the_files(g
     assert session.value("open('kept').read()") == "a"
 
 
-def test_an_ordinary_user_can_use_it(start_gateway):
-    with start_gateway("--runtime", "runc", config=BARE, user="nobody").create() as session:
+def test_an_ordinary_user_can_use_it(start_gateway, runtime):
+    with start_gateway("--runtime", runtime, config=BARE, user="nobody").create() as session:
         assert session.value("__import__('os').getuid(), open('a', 'w').write('b')") == [1000, 1]
