@@ -2,22 +2,16 @@
 tree, and the packages of tests/packages-slow.txt. docs/install.md describes what this shows."""
 
 import contextlib
-import json
-import re
 import shutil
 
 import pytest
 import yaml
-from containers import Podman, run
+from containers import JOB, Inside, Podman, check_job, child_named_cellgate, clone, run
 from harness import ROOT, wait_for
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(3600)]
 
 COMPOSE = ROOT / "docker/compose.yaml"
-JOB = """import os, pandas as pd
-frame = pd.DataFrame({'n': [20, 22]}); frame.plot()
-print(frame.n.sum(), 'gVisor' in os.popen('dmesg').read())"""
-GREEDY = "x = b'x' * (600 << 20)"
 INSTALL = "RUN apt-get update && apt-get install -y --no-install-recommends"
 
 
@@ -30,11 +24,6 @@ def grants():
     return [*flags, f"--cgroupns={service['cgroup']}"]
 
 
-def check_job(output):
-    result = json.loads(output)
-    assert result["stdout"] == "42 True\n" and "image/png" in result["outputs"][-1]["data"]
-
-
 @pytest.fixture(scope="module")
 def podman():
     with contextlib.ExitStack() as stack:
@@ -45,15 +34,15 @@ def podman():
 def built(tmp_path_factory):
     """A folder with an installed tree and the packages, whose checkout is no longer there."""
     folder = tmp_path_factory.mktemp("built")
-    clone, build = folder / "clone", folder / "clone/build"
-    run("git", "-c", "safe.directory=*", "clone", "--depth=1", f"file://{ROOT}", clone)
-    run("cmake", "-G", "Ninja", "-S", clone, "-B", build, "-DCELLGATE_TESTS=OFF")
+    source, build = folder / "clone", folder / "clone/build"
+    clone(source)
+    run("cmake", "-G", "Ninja", "-S", source, "-B", build, "-DCELLGATE_TESTS=OFF")
     run("ninja", "-C", build, "package")
     run("cmake", "--install", build, "--prefix", folder / "prefix")
     (folder / "debs").mkdir()
     for package in build.glob("*.deb"):
         shutil.move(package, folder / "debs")
-    shutil.rmtree(clone)
+    shutil.rmtree(source)
     return folder
 
 
@@ -83,56 +72,12 @@ def test_the_package_declares_all_that_it_needs(podman, debian):
         CELLGATE_TOKEN=secret cellgate exec --json -c "$0"; kill $!; wait $!"""
     flags = ["--rm", "--network=none", "--env=CELLGATE_TOKEN=secret", *grants()]
     check_job(podman("run", *flags, debian, "bash", "-ec", script, JOB))
+    # It has to run in any image, so it may load no library.
+    script = "ldd /usr/libexec/cellgate-pod; ! /usr/libexec/cellgate-pod 2>&1"
+    said = podman("run", "--rm", "--network=none", debian, "sh", "-c", script)
+    assert "statically linked" in said and "only the gateway starts this program" in said
     script = "dpkg --purge cellgate && ! test -e /etc/cellgate.ini && ls /var/lib/cellgate"
     assert "images" in podman("run", "--rm", "--network=none", debian, "sh", "-c", script)
-
-
-class Inside:
-    """A gateway that a container runs on its own loopback."""
-
-    def __init__(self, podman, container, token):
-        self.podman, self.container, self.token = podman, container, token
-
-    def __call__(self, *command):
-        variables = ["--env=CELLGATE_URL=http://127.0.0.1:8888", f"-eCELLGATE_TOKEN={self.token}"]
-        return self.podman("exec", *variables, self.container, *command)
-
-    def succeeds(self, *command):
-        with contextlib.suppress(AssertionError):
-            return self(*command) or True
-
-    def wait(self):
-        wait_for(lambda: self.succeeds("cellgate", "ls"), "the gateway")
-
-    def cell(self, session, code):
-        return self("cellgate", "exec", "-s", session, "-c", code)
-
-    def check_limits(self):
-        check_job(self("cellgate", "exec", "--json", "-c", JOB))
-        header = f"Authorization: Bearer {self.token}"
-        info = json.loads(self("curl", "-sH", header, "http://127.0.0.1:8888/v1/info"))
-        assert all(info["limits"].values()) and not info["warnings"], info
-        script = 'cellgate exec --memory-mb 256 -c "$0" 2>&1; echo $?'
-        assert re.search(r"out of memory.*\n137\n$", self("sh", "-c", script, GREEDY))
-
-    def check_survival(self, gateway_pid, restart):
-        session = self("cellgate", "new").strip()
-        self.cell(session, "x = 42; open('kept', 'w').write('file');")
-        assert "cellgate" in self("stat", "-c", "%U", f"/proc/{gateway_pid(self)}")
-        self("bash", "-c", f"kill -KILL {gateway_pid(self)}")
-        self.wait()
-        assert self.cell(session, "x") == "42\n"
-        restart()
-        self.wait()
-        assert "hibernated" in self("cellgate", "ls")
-        assert self.cell(session, "print(x, open('kept').read())") == "42 file\n"
-
-
-def child_named_cellgate(inside, parent):
-    children = inside("cat", f"/proc/{parent}/task/{parent}/children").split()
-    return next(
-        pid for pid in children if inside.succeeds("cat", f"/proc/{pid}/comm") == "cellgate\n"
-    )
 
 
 def test_the_service_under_systemd(podman, debian, built):
@@ -164,5 +109,15 @@ def test_the_service_under_systemd(podman, debian, built):
     inside.check_survival(gateway_pid, lambda: inside("systemctl", "restart", "cellgate"))
     log = inside("journalctl", "-u", "cellgate")
     assert "died of signal 9" in log and inside.token not in log
+
+    # dpkg takes the steps of an upgrade for the same version too.
+    session = inside("cellgate", "new").strip()
+    inside.cell(session, "y = 7")
+    before = gateway_pid(inside)
+    inside("sh", "-ec", "echo '# mine' >>/etc/cellgate.ini; dpkg --install /cellgate_*.deb")
+    inside.wait()
+    assert gateway_pid(inside) != before and inside.cell(session, "y") == "7\n"
+    assert "# mine" in inside("cat", "/etc/cellgate.ini")
+
     inside("apt-get", "remove", "-y", "cellgate")
     assert not inside.succeeds("sh", "-c", "grep -E 'cellgate|^exe$' /proc/[0-9]*/comm")
