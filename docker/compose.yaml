@@ -1,6 +1,8 @@
 # The gateway on port 8888, and JupyterLab on 8889 with its kernels in the gateway.
 #   export CELLGATE_TOKEN=$(openssl rand -hex 24)
 #   docker compose -f docker/compose.yaml up --build
+name: cellgate
+
 services:
   gateway:
     image: cellgate
@@ -19,7 +21,7 @@ services:
     # docs/install.md says what each of the rest is for.
     cgroup: private
     cap_drop: [ALL]
-    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, MKNOD, SETGID, SETUID, SYS_ADMIN]
+    cap_add: [CHOWN, DAC_OVERRIDE, FOWNER, KILL, MKNOD, SETGID, SETUID, SYS_ADMIN, SYS_CHROOT]
     devices:
       - /dev/loop-control
     device_cgroup_rules:
