@@ -150,6 +150,7 @@ void gw_core_start(gw_core *core, gw_done *done, void *context)
     gw_error error;
     core->done = done;
     core->done_context = context;
+    gw_room_check(core);
     if (gw_sessions_load(core, &error) && gw_snapshots_load(core, &error))
         gw_launcher_call(core->kernels.launcher, &(sb_request){.operation = SB_LIST}, listed, core);
     else

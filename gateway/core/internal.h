@@ -90,6 +90,7 @@ struct gw_session {
     gw_kernel *kernel; /* A ready one. */
     unsigned dying;    /* Earlier sandboxes that are still being removed. */
     int workspace;     /* -1 while the volume is closed. */
+    unsigned recaps;   /* Changes of its cap that are under way. */
     int64_t past_cpu_us, disk_bytes, frozen_memory_bytes;
 
     gw_op *running, *ops;
@@ -373,6 +374,8 @@ bool gw_leases_are_writing(const gw_session *session);
 /* Caps the workspaces when the disk is down to its reserve, and lifts that when it has recovered.
  */
 void gw_room_check(gw_core *core);
+/* Gives its workspace the cap that is due now. */
+void gw_room_recap(gw_session *session);
 /* False, with 507, unless that many bytes can be written beside the reserve. */
 bool gw_room_admit(gw_core *core, int64_t bytes, gw_error *error);
 

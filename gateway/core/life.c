@@ -172,6 +172,8 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
     gw_kernel_bind(kernel, &handlers, session);
     if (session->workspace < 0)
         session->workspace = gw_kernel_take_workspace(kernel);
+    if (session->core->cramped)
+        gw_room_recap(session); /* A new volume is not cramped from its start. */
     gw_session_use(session);
     session->counting = session->shutdown_asked = false;
     gw_interrupt_stop(session);

@@ -17,8 +17,8 @@ static int64_t spare_bytes(const gw_core *core, int64_t *reserve)
 {
     struct statvfs disk;
     *reserve = core->gateway->config->min_free_disk_mb * GW_MB;
-    /* A file system that reports no size has nothing to go by. */
-    if (!*reserve || statvfs(".", &disk) < 0 || !disk.f_blocks)
+    /* Only an image has a cap to lower, and a file system may report no size. */
+    if (!core->host->mke2fs[0] || !*reserve || statvfs(".", &disk) < 0 || !disk.f_blocks)
         return INT64_MAX;
     *reserve = MIN(*reserve, (int64_t)(disk.f_blocks * disk.f_frsize) / LARGEST_SHARE);
     return (int64_t)(disk.f_bavail * disk.f_frsize) - *reserve;
@@ -42,26 +42,34 @@ static void cap(gw_op *op)
         gw_op_open_volume(op, capped);
 }
 
-void gw_room_check(gw_core *core)
+static void recapped(void *session, const gw_error *error)
+{
+    (void)error;
+    ((gw_session *)session)->recaps--;
+}
+
+void gw_room_recap(gw_session *session)
 {
     static const gw_op_kind kind = {.name = "cap", .run = cap};
+    session->recaps++;
+    gw_op_add(session, &kind, GW_SELF, false, recapped, session);
+}
+
+void gw_room_check(gw_core *core)
+{
     int64_t reserve, spare = spare_bytes(core, &reserve);
-    bool cramped = core->host->mke2fs[0] && spare < (core->cramped ? reserve / RECOVERY_SHARE : 0);
+    bool cramped = spare < (core->cramped ? reserve / RECOVERY_SHARE : 0);
     if (cramped != core->cramped) {
         gw_log(cramped ? GW_LOG_WARNING : GW_LOG_INFO, cramped ? "disk.low" : "disk.recovered",
                "state_dir", core->gateway->config->state_dir);
         core->cramped = cramped;
         gw_launcher_set_cramped(core->kernels.launcher, cramped);
-        for (size_t i = 0; i < core->gateway->config->template_count; i++) {
-            gw_pool_drain(&core->templates[i]);
-            gw_pool_fill(&core->templates[i]);
-        }
     } else if (!core->recap_us || gw_clock_us() < core->recap_us) {
         return;
     }
     core->recap_us = 0;
     for (gw_session *session = core->first; session; session = session->next)
-        gw_op_add(session, &kind, GW_SELF, false, NULL, NULL);
+        gw_room_recap(session);
 }
 
 bool gw_room_admit(gw_core *core, int64_t bytes, gw_error *error)

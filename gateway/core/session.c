@@ -199,7 +199,7 @@ static void measure_disk(gw_session *self)
     struct statvfs status;
     /* A cramped one has no free block, whatever it holds. */
     if (self->workspace < 0 || !self->core->host->mke2fs[0] || self->core->cramped ||
-        fstatvfs(self->workspace, &status))
+        self->recaps || fstatvfs(self->workspace, &status))
         return;
     int64_t used =
         self->facts.limits.disk_mb * GW_MB - (int64_t)(status.f_bavail * status.f_frsize);

@@ -21,6 +21,7 @@ from .session import Session
 # C code that holds the interpreter lock can write this much before it blocks for good.
 PIPE_BYTES = 1024 * 1024
 F_SETPIPE_SZ = 1031
+RETRY_S = 0.005
 # Forked children share one pipe, so they cut messages into pieces that are written atomically.
 PIECE = struct.Struct("=IH??")  # sending thread, size, first, last
 PIECE_BYTES = select.PIPE_BUF - PIECE.size
@@ -73,13 +74,20 @@ class Capture:
             fcntl.fcntl(write_fd, F_SETPIPE_SZ, PIPE_BYTES)
         self._readers[read_fd] = reader
         self._poll.register(read_fd, select.POLLIN)
-        loop = self._publisher.loop
-        loop.call_soon_threadsafe(loop.add_reader, read_fd, self._on_readable)
+        self._publisher.loop.call_soon_threadsafe(self._watch, read_fd)
         return write_fd
 
+    def _watch(self, fd: int) -> None:
+        self._publisher.loop.add_reader(fd, self._on_readable)
+
     def _on_readable(self) -> None:
-        self._publisher.wait_for_room()
-        self._read()
+        if not self._publisher.flush():
+            self._read()
+            return
+        # The writers wait. This thread may not, since it also admits new peers.
+        for fd in self._readers:
+            if self._publisher.loop.remove_reader(fd):
+                self._publisher.loop.call_later(RETRY_S, self._watch, fd)
 
     def _read(self) -> None:
         with self._lock:

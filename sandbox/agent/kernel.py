@@ -9,7 +9,7 @@ from typing import Any
 import zmq
 from ipykernel import ipkernel
 
-from . import environment, imports, structured
+from . import environment, imports, interrupts, structured
 from .activity import Activity
 from .adoption import Adoption
 from .capture import Capture
@@ -20,6 +20,7 @@ class IPythonKernel(ipkernel.IPythonKernel):
     session: Any
     shell: Any
     control_stream: Any
+    shell_handlers: dict[str, Any]
 
     def attach(self, connection_file: str, capture: Capture | None) -> None:
         """Call once booting is over: threads that exist by now are not the user's."""
@@ -27,6 +28,13 @@ class IPythonKernel(ipkernel.IPythonKernel):
         self._adoption = Adoption(self, connection_file)
         self._activity = Activity()
         self._contexts = Contexts(self.shell)
+        self.shell_handlers = interrupts.Handlers(self.shell_handlers)
+
+    def pre_handler_hook(self) -> None:
+        """interrupts.py does this."""
+
+    def post_handler_hook(self) -> None:
+        """Likewise."""
 
     async def process_control(self, msg: Any) -> None:
         """Answer the gateway's own requests without the busy and idle that clients would see."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
-import threading
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -39,7 +38,6 @@ class OutStream(iostream.OutStream):
         os.register_at_fork(after_in_child=self._reset)
 
     def _reset(self) -> None:
-        self._lock = threading.RLock()
         self._pieces: list[str] = []
         self._size = 0
         self._owner: Header = {}
@@ -75,7 +73,7 @@ class OutStream(iostream.OutStream):
             self._append(text[start : start + MESSAGE_CHARS], self.running)
 
     def flush(self) -> None:
-        with self._lock:
+        with self._publisher.lock:
             if not self._pieces:
                 return
             pieces, self._pieces, self._size = self._pieces, [], 0
@@ -88,7 +86,7 @@ class OutStream(iostream.OutStream):
             self._publisher.publish(self.session.serialize(message, self.topic))
 
     def _append(self, text: str, owner: Header) -> None:
-        with self._lock:
+        with self._publisher.lock:
             if owner is not self._owner or self._size + len(text) > MESSAGE_CHARS:
                 self.flush()
                 self._owner = owner

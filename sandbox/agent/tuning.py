@@ -10,7 +10,7 @@ from typing import Any
 import ipykernel
 from ipykernel import ipkernel
 
-from . import lazy_debugger
+from . import interrupts, lazy_debugger
 from .direct_shell import DirectShell
 from .kernel import IPythonKernel as PlainKernel
 
@@ -101,7 +101,7 @@ class IPythonKernel(PlainKernel):
     def finish_metadata(self, parent: Any, metadata: Any, reply_content: Any) -> Any:
         # An error aborts what was sent before its reply, and nothing sent in answer to it.
         if reply_content["status"] == "error" and current_thread() is main_thread():
-            self.post_handler_hook()  # A repeated interrupt must not tear a request apart.
+            interrupts.ignore_for_now()  # A repeated interrupt must not tear a request apart.
             self._direct.receive_all()
         return super().finish_metadata(parent, metadata, reply_content)
 

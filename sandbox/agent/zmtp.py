@@ -51,7 +51,8 @@ class Peer:
         self._received = bytearray()
         self.identity = b""  # Empty until the handshake is over.
         self.topics: tuple[bytes, ...] = ()
-        self.ended = False
+        self.ended = False  # Nothing more will come.
+        self.deaf = False  # Nothing more can be sent.
         ready = _READY + b"\x0bSocket-Type" + len(own_type).to_bytes(4, "big") + own_type
         self.unsent = bytearray(_GREETING + bytes((_COMMAND, len(ready))) + ready)
 
@@ -75,6 +76,7 @@ class Peer:
         except BlockingIOError:
             pass
         except ConnectionError:
+            self.deaf = True
             self.unsent.clear()
 
     def read(self) -> None:

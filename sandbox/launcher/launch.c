@@ -75,8 +75,9 @@ int sb_run_describe(sb_job *job)
 
 sb_volume sb_job_volume(const sb_job *job, const char *id)
 {
+    bool cramped = (job->request.flags & (SB_CRAMPED | SB_NEW_VOLUME)) == SB_CRAMPED;
     return (sb_volume){id, job->request.limits.disk_mb, sb_staged_user(job), sb_staged_group(job),
-                       job->request.flags & SB_CRAMPED};
+                       cramped};
 }
 
 static int open_volume(sb_job *job, const char *id)

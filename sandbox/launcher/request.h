@@ -40,7 +40,7 @@ enum {
     SB_WITH_WORKSPACE = 4, /* CHECKPOINT: copy that too. */
     SB_DURABLE = 8,        /* CHECKPOINT: it and the volume are on the disk before the answer. */
     SB_CLAIM = 16,         /* ATTACH: a session takes it, and has its stream already. */
-    SB_CRAMPED = 32,       /* Any that opens a volume: cap it at what it holds. */
+    SB_CRAMPED = 32,       /* Any that opens a volume: cap it at what it holds, unless it is new. */
     SB_ALL_FLAGS = 63,
 };
 

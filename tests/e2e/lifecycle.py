@@ -136,7 +136,9 @@ class Subject:
 
     def do_kill(self, step):
         step.effect = forgotten
-        assert self.execute("import os; os.kill(os.getpid(), 9)", "died")["state_lost"]
+        result = self.execute("import os; os.kill(os.getpid(), 9)", "died")
+        if not result["state_lost"]:
+            raise Failed("died", result["error"])  # It could not be woken, and the cell never ran.
 
     def do_kill_sandbox(self, step):
         """From the host, behind the gateway's back."""

@@ -180,6 +180,10 @@ def own_kernel():
         yield kernel.connect()
 
 
+def sockets_at(path):
+    return Path("/proc/net/unix").read_text().count(path)
+
+
 def wait_until(condition):
     deadline = time.monotonic() + WAIT_S
     while not condition():
@@ -333,6 +337,61 @@ def test_exceptions_from_signal_handlers_tear_no_message(kernel):
         "print('end')"
     )
     assert cell.text().endswith("end\n")
+
+
+def test_an_interrupt_at_any_moment_leaves_the_kernel_working(own_kernel):
+    own_kernel.run("kept = 1")
+    for step in range(600):
+        own_kernel.client.is_complete("1") if step % 2 else own_kernel.send("1")
+        time.sleep(step % 100 / 50_000)
+        own_kernel.interrupt()
+        probe = own_kernel.client.kernel_info()
+        while own_kernel.client.get_shell_msg(timeout=WAIT_S)["parent_header"]["msg_id"] != probe:
+            pass
+        own_kernel.output(probe)
+    assert own_kernel.value("kept") == 1
+
+
+def test_a_signal_handler_may_print(own_kernel):
+    cell = own_kernel.run(
+        "import signal, sys, time\n"
+        "signal.signal(signal.SIGALRM, lambda *_: print('tick'))\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)\n"
+        "sys.stdout.flush_interval = 0.001\n"
+        "for i in range(3000): print(i, file=sys.stderr, flush=True)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0);"
+    )
+    assert cell.text("stderr").split() == [str(i) for i in range(3000)] and "tick" in cell.text()
+
+
+def test_a_client_that_comes_while_the_lock_is_held_gets_the_output(own_kernel, tmp_path):
+    gate = tmp_path / "gate"
+    os.mkfifo(gate)
+    waiting = f"ctypes.PyDLL(None).system(b'cat {gate}')"
+    msg_id = own_kernel.send(f"import ctypes; {waiting}; print('result')")
+    with open(gate, "w"):
+        own_kernel.client.stop_channels()
+        own_kernel.client = BlockingKernelClient(connection_file=str(own_kernel.file))
+        own_kernel.client.load_connection_file()
+        address = f"{own_kernel.client.ip}-{own_kernel.client.iopub_port}"
+        before = sockets_at(address)
+        assert own_kernel.client.iopub_channel
+        # The connection shows there under the listener's name while it waits to be accepted.
+        wait_until(lambda: sockets_at(address) > before)
+    assert Cell({}, own_kernel.output(msg_id)).text() == "result\n"
+
+
+def test_a_subscriber_that_does_not_read_keeps_no_new_client_out(own_kernel):
+    own_kernel.client.iopub_channel.socket.setsockopt(zmq.RCVHWM, 1)
+    own_kernel.reply(own_kernel.send("import subprocess; flood = subprocess.Popen('yes')"))
+    time.sleep(1)
+    newcomer = BlockingKernelClient(connection_file=str(own_kernel.file))
+    newcomer.load_connection_file()
+    try:
+        newcomer.kernel_info()
+        assert newcomer.get_shell_msg(timeout=WAIT_S)["content"]["status"] == "ok"
+    finally:
+        newcomer.stop_channels()
 
 
 def test_bytes_that_are_not_text_are_replaced(kernel):

@@ -94,6 +94,7 @@ def test_on_a_nearly_full_disk_writes_fail_and_are_not_lost(faulty, kept):
         assert refusal(faulty.put(f"{kept.path}/files/more", data=bytes(1 << 20)), 507)
         assert "min_free_disk_mb" in refusal(faulty.post("/v1/sessions"), 507)["message"]
         assert kept.download("file") == b"kept" and kept.describe()["usage"]["disk_mb"] < 100
+        faulty.wait_for_pool()
     kept.run(write)
     assert kept.download("big") == b"x" * (64 << 20)
 
