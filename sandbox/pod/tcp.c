@@ -44,8 +44,8 @@ static bool parse(const char *address, uint16_t port, endpoint *out)
     return true;
 }
 
-/* Accepted sockets inherit the options. */
-static int open_for(const char *address, uint16_t port, endpoint *out)
+/* Passes on a failure to make the socket. */
+static int tune(int fd)
 {
     static const int options[][3] = {
         {SOL_SOCKET, SO_REUSEADDR, 1},
@@ -55,15 +55,19 @@ static int open_for(const char *address, uint16_t port, endpoint *out)
         {IPPROTO_TCP, TCP_KEEPINTVL, SB_TCP_SILENCE_S / 6},
         {IPPROTO_TCP, TCP_KEEPCNT, 3},
     };
-    if (!parse(address, port, out))
-        return -EINVAL;
-    int fd = socket(out->address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return -errno;
     for (size_t i = 0; i < sizeof options / sizeof *options; i++)
         (void)setsockopt(fd, options[i][0], options[i][1], &options[i][2],
                          sizeof(int)); /* Tuning. */
     return fd;
+}
+
+static int open_for(const char *address, uint16_t port, endpoint *out)
+{
+    if (!parse(address, port, out))
+        return -EINVAL;
+    return tune(socket(out->address.ss_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
 }
 
 static int listen_at(const char *address, uint16_t port)
@@ -82,6 +86,12 @@ int sb_tcp_listen(const char *address, uint16_t port)
 {
     int fd = listen_at(address ? address : "::", port);
     return fd < 0 && !address ? listen_at("0.0.0.0", port) : fd;
+}
+
+/* Under gVisor it does not inherit TCP_NODELAY, without which most cells wait 40 ms for an ACK. */
+int sb_tcp_accept(int listener)
+{
+    return tune(accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK));
 }
 
 int sb_tcp_connect(const char *address, uint16_t port, int limit_ms)

@@ -9,6 +9,7 @@
 
 /* Addresses are numeric. NULL listens on all of them. */
 int sb_tcp_listen(const char *address, uint16_t port);
+int sb_tcp_accept(int listener);
 int sb_tcp_connect(const char *address, uint16_t port, int limit_ms);
 /* The connection fails once the peer has answered no probe, or taken no byte that waits for it, for
  * that long. It is for peers that always read. At least 2. */

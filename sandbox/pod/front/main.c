@@ -134,7 +134,7 @@ static void serve(void *context)
 static void admit(front *self, int listener)
 {
     (void)poll(&(struct pollfd){listener, POLLIN, 0}, 1, -1); /* The accept tells. */
-    int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    int fd = sb_tcp_accept(listener);
     if (fd < 0) {
         usleep(PAUSE_MS * 1000);
         return;
