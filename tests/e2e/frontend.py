@@ -5,6 +5,7 @@ import json
 import os
 import re
 import subprocess
+import time
 import uuid
 
 import websocket
@@ -86,7 +87,11 @@ class Socket:
         return message["header"]["msg_id"]
 
     def receive(self):
-        opcode, payload = self.raw.recv_data()
+        # The gateway's pings would keep the socket's own time-out from ever coming.
+        deadline, opcode = time.monotonic() + WAIT_S, websocket.ABNF.OPCODE_PING
+        while opcode in (websocket.ABNF.OPCODE_PING, websocket.ABNF.OPCODE_PONG):
+            assert time.monotonic() < deadline, "Gave up waiting for a message."
+            opcode, payload = self.raw.recv_data(control_frame=True)
         if opcode == websocket.ABNF.OPCODE_CLOSE:
             raise Closed(payload)
         if self.v1:

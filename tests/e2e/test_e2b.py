@@ -96,6 +96,8 @@ def test_output_and_variables(sandbox, tenant):
     assert "".join(map(str, out)) == "1 2 €\u2028\n" and "".join(map(str, err)) == "warned\n"
     assert (execution.results[0].json, execution.results[0].extra) == ({"n": 2**70}, {"x/own": "y"})
     assert execution.text == "quoted"
+    records = tenant.call("GET", f"/v1/audit?session={sandbox.sandbox_id}&event=execute")["records"]
+    assert {each.get("code"): each["door"] for each in records}[code] == "e2b"
     after = run(sandbox, "'B' in os.environ")
     assert (after.text, after.execution_count) == ("False", execution.execution_count + 1)
 

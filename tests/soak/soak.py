@@ -109,13 +109,15 @@ class User(Subject):
         try:
             with self.socket(step) as first:
                 id = first.submit(wait.format(step.mark) + step.cell())
-                first.until(
+                begun = first.until(
                     lambda message: (
                         message["header"]["msg_type"] == "execute_input"
                         or message["channel"] == "shell"
                     ),
                     id,
                 )
+            if begun["channel"] == "shell":
+                raise Failed("died", begun["content"])  # The session could not be woken.
             wait_for(lambda: not self.call("GET", self.session.path)["connections"])
         finally:
             self.soak.persist(lambda: self.session.upload(step.mark, b""))
