@@ -58,8 +58,8 @@ def test_jupyter_client_shares_a_session_with_http(gateway, shared, file):
         assert output(client, "print(x + int(input()))", **hook) == "42\n"
         assert "zip" in client.complete("zi", reply=True, timeout=WAIT_S)["content"]["matches"]
         assert shared.describe()["connections"] == 1
-    records = gateway.call("GET", f"/v1/audit?session={shared.id}&event=execute")["records"]
-    assert {each.get("code"): each["door"] for each in records}["print(x + int(input()))"] == "zeromq"
+        records = gateway.call("GET", f"/v1/audit?session={shared.id}&event=execute")["records"]
+        assert [each["door"] for each in records if "code" in each][-2:] == ["http", "zeromq"]
         shared.run("print('over HTTP')")
         while "over HTTP" not in client.get_iopub_msg(timeout=WAIT_S)["content"].get("text", ""):
             pass
