@@ -53,6 +53,8 @@ EXCUSES = {
 }
 # What the allocator and SQLite's caches may keep, above the same gateway before the run.
 MOST_GROWTH_KB = 32 << 10
+# The gateway has closed those by then: its client_timeout, and a little.
+IDLE_CONNECTION_S = 90
 
 
 def log(*words):
@@ -217,7 +219,10 @@ class Soak:
 
     def check_leaks(self, before, before_kb):
         self.gateway.clear()
-        footprint.settle(lambda: self.holdings() != before)
+        # A failed step keeps its response, and with it the client's idle connections.
+        deadline = time.monotonic() + IDLE_CONNECTION_S
+        while self.holdings() != before and time.monotonic() < deadline:
+            pass
         after, after_kb = self.holdings(), self.gateway.memory_kb()
         if after != before or (after_kb - before_kb > MOST_GROWTH_KB and not is_sanitized()):
             self.problems.append(f"A leak. Open now: {footprint.opened(self.gateway.pid)}")
