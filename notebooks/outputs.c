@@ -38,7 +38,8 @@ void nb_displays_release(nb_notebook *notebook)
 
 void nb_outputs_clear(nb_notebook *notebook)
 {
-    for (nb_cell *cell = notebook->cells; cell != notebook->cells + notebook->count; cell++) {
+    for (size_t i = 0; i < notebook->count; i++) {
+        nb_cell *cell = &notebook->cells[i];
         cell->replaced = cell->facts.runs;
         cell->execution_count = -1;
         kp_buffer_release(&cell->outputs);
