@@ -58,15 +58,6 @@ class Deployment(Client):
         self.folder = WORK / "files"
         os.makedirs(self.folder, exist_ok=True)
 
-    def client(self, token):
-        return Client(self, token)
-
-    def tenant(self, name):
-        made = self.call("POST", "/v1/tokens", {"tenant": name}, 201)
-        client = self.client(made["token"])
-        client.token_id = made["id"]
-        return client
-
     def replicas(self):
         """The leader and the other one, once both serve."""
 

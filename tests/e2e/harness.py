@@ -102,6 +102,16 @@ class Client:
         assert response.status_code == status, f"{method} {path}: {response.text[:2000]}"
         return json.loads(response.content.decode()) if response.content else None
 
+    def client(self, token):
+        return Client(self.gateway, token)
+
+    def tenant(self, name):
+        """A client with a new token of that tenant. Its `token_id` names the token."""
+        made = self.call("POST", "/v1/tokens", {"tenant": name}, 201)
+        client = self.client(made["token"])
+        client.token_id = made["id"]
+        return client
+
     def create(self, **fields):
         return Session(self, self.call("POST", "/v1/sessions", fields, 201)["id"])
 
@@ -305,16 +315,6 @@ class Gateway(Client):
     def restart(self):
         self.stop()
         return self.start()
-
-    def client(self, token):
-        return Client(self, token)
-
-    def tenant(self, name):
-        """A client with a new token of that tenant. Its `token_id` names the token."""
-        made = self.call("POST", "/v1/tokens", {"tenant": name}, 201)
-        client = self.client(made["token"])
-        client.token_id = made["id"]
-        return client
 
     def template(self, name="python3"):
         templates = self.call("GET", "/v1/templates")["templates"]
