@@ -137,7 +137,8 @@ static bool open_parts(server *self)
         return gw_fail(error, 500, "io_error", "cannot make the event loop: %m");
     gateway->metrics = gw_metrics_new();
     return (self->split.remote ? gw_cluster_join(gateway, &self->split, self->signals, error)
-                               : (gateway->records = gw_records_open(gateway, error)) != NULL) &&
+                               : (gateway->records = gw_records_open(
+                                      gateway, self->split.policy.state.in_use, error)) != NULL) &&
            (gateway->audit = gw_audit_open(gateway, error)) &&
            (gateway->access = gw_access_open(gateway, error)) &&
            (gateway->history = gw_history_open(gateway, error)) &&

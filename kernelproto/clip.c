@@ -106,3 +106,32 @@ void kp_clip_write(const kp_clip *clip, kp_buffer *out)
 {
     kp_clip_write_range(clip, 0, clip->total, out);
 }
+
+void kp_clip_save(const kp_clip *clip, kp_buffer *out)
+{
+    kp_serial_put_number(out, clip != NULL);
+    if (!clip)
+        return;
+    kp_span ring = kp_buffer_span(&clip->tail);
+    kp_serial_put_number(out, clip->head.limit + clip->tail.limit);
+    kp_serial_put_bytes(out, kp_buffer_span(&clip->head));
+    kp_serial_put_bytes(out, kp_span_slice(ring, clip->oldest, ring.size));
+    kp_serial_put_bytes(out, kp_span_slice(ring, 0, clip->oldest));
+    kp_serial_put_number(out, clip->total);
+}
+
+kp_clip *kp_clip_load(kp_serial *in)
+{
+    enum { PARTS = 3 };
+    if (!kp_serial_number(in))
+        return NULL;
+    kp_clip *clip = kp_clip_new(kp_serial_number(in));
+    in->failed |= !clip;
+    if (!clip)
+        return NULL;
+    for (int i = 0; i < PARTS; i++)
+        kp_clip_add(clip, kp_serial_bytes(in));
+    uint64_t total = kp_serial_number(in);
+    clip->total = MAX(clip->total, total);
+    return clip;
+}

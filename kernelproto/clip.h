@@ -3,7 +3,7 @@
 
 #include <stdint.h>
 
-#include "kernelproto/buffer.h"
+#include "kernelproto/serial.h"
 
 typedef struct kp_clip kp_clip;
 
@@ -24,3 +24,7 @@ uint64_t kp_clip_total(const kp_clip *clip);
 size_t kp_clip_size(const kp_clip *clip);
 /* As kp_clip_write, for the text that was added while the total went from `start` to `end`. */
 void kp_clip_write_range(const kp_clip *clip, uint64_t start, uint64_t end, kp_buffer *out);
+
+/* `clip` may be NULL, and is then loaded as NULL. A loaded one has the limit that it had. */
+void kp_clip_save(const kp_clip *clip, kp_buffer *out);
+kp_clip *kp_clip_load(kp_serial *in);

@@ -56,6 +56,63 @@ void kp_collector_destroy(kp_collector **collector_p)
     *collector_p = NULL;
 }
 
+enum { FLAGS = 8 };
+
+static void list_flags(kp_collector *collector, bool *flags[FLAGS])
+{
+    kp_progress *progress = &collector->progress;
+    bool *all[FLAGS] = {&progress->busy,     &progress->idle,          &progress->replied,
+                        &progress->aborted,  &progress->failed,        &progress->truncated,
+                        &collector->cleared, &collector->clear_pending};
+    memcpy((void *)flags, (void *)all, sizeof all);
+}
+
+void kp_collector_save(const kp_collector *collector, kp_buffer *out)
+{
+    bool *flags[FLAGS];
+    list_flags((kp_collector *)collector, flags);
+    for (size_t i = 0; i < FLAGS; i++)
+        kp_serial_put_number(out, *flags[i]);
+    kp_serial_put_number(out, (uint64_t)collector->progress.execution_count);
+    kp_serial_put_number(out, collector->error_source);
+    kp_serial_put_bytes(out, kp_buffer_span(&collector->result));
+    kp_serial_put_bytes(out, kp_buffer_span(&collector->error));
+    for (size_t i = 0; i < KP_STREAMS; i++) {
+        kp_clip_save(collector->streams[i].whole, out);
+        kp_clip_save(collector->streams[i].shown, out);
+    }
+    kp_output_list_save(collector->outputs, out);
+}
+
+kp_collector *kp_collector_load(const kp_collector_limits *limits, kp_serial *in)
+{
+    kp_collector *collector = kp_collector_new(limits);
+    in->failed |= !collector;
+    if (!collector)
+        return NULL;
+    bool *flags[FLAGS];
+    list_flags(collector, flags);
+    for (size_t i = 0; i < FLAGS; i++)
+        *flags[i] = kp_serial_number(in);
+    collector->progress.execution_count = (int64_t)kp_serial_number(in);
+    collector->error_source = (error_source)kp_serial_below(in, FROM_CALLER + 1);
+    kp_buffer_add(&collector->result, kp_serial_bytes(in));
+    kp_buffer_add(&collector->error, kp_serial_bytes(in));
+    const kp_clip *shown[KP_STREAMS];
+    for (size_t i = 0; i < KP_STREAMS; i++) {
+        stream *each = &collector->streams[i];
+        kp_clip_destroy(&each->whole);
+        each->whole = kp_clip_load(in);
+        each->shown = kp_clip_load(in);
+        shown[i] = collector->cleared ? each->shown : each->whole;
+        in->failed |= !each->whole;
+    }
+    kp_output_list_load(collector->outputs, shown, in);
+    if (in->failed)
+        kp_collector_destroy(&collector);
+    return collector;
+}
+
 static void clear(kp_collector *collector)
 {
     kp_output_list_clear(collector->outputs);

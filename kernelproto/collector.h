@@ -1,8 +1,7 @@
 /* Gathers the messages of one execution into its result, in bounded memory. */
 #pragma once
 
-#include "kernelproto/buffer.h"
-#include "kernelproto/message.h"
+#include "kernelproto/serial.h"
 
 typedef struct {
     size_t stream_bytes; /* Kept of stdout, and again of stderr: the head and the tail. */
@@ -14,6 +13,10 @@ typedef struct kp_collector kp_collector;
 
 kp_collector *kp_collector_new(const kp_collector_limits *limits);
 void kp_collector_destroy(kp_collector **collector_p);
+/* Appends all that it holds. A collector that is loaded from that goes on as this one would. */
+void kp_collector_save(const kp_collector *collector, kp_buffer *out);
+/* NULL on failure. */
+kp_collector *kp_collector_load(const kp_collector_limits *limits, kp_serial *in);
 
 /* Takes a shell or iopub message whose parent is the execution. Content of the wrong shape is
  * ignored. Whatever does not fit, or finds no memory, is marked as truncation: an output that is

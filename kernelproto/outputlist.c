@@ -327,3 +327,62 @@ void kp_output_list_displays(const kp_output_list *list,
         if (item->body && item->body->id.size)
             visit(context, index, kp_buffer_span(&item->body->id));
 }
+
+void kp_output_list_save(const kp_output_list *list, kp_buffer *out)
+{
+    const entry *item;
+    kp_serial_put_number(out, list->count);
+    TAILQ_FOREACH (item, &list->entries, link) {
+        kp_serial_put_number(out, item->kind);
+        kp_serial_put_number(out, item->in_head);
+        if (item->body) {
+            kp_serial_put_bytes(out, kp_buffer_span(&item->body->json));
+            kp_serial_put_bytes(out, kp_buffer_span(&item->body->id));
+            kp_serial_put_number(out, (uint64_t)item->execution_count);
+        } else {
+            kp_serial_put_number(out, item->start);
+            kp_serial_put_number(out, item->end);
+        }
+    }
+    kp_serial_put_number(out, list->head_closed);
+    kp_serial_put_number(out, list->truncated);
+}
+
+static void load_stream(kp_output_list *list, kp_output_kind kind, kp_serial *in)
+{
+    uint64_t start = kp_serial_number(in), end = kp_serial_number(in);
+    entry *item = list->clips[kind] && start <= end ? malloc(sizeof *item) : NULL;
+    in->failed |= !item;
+    if (!item)
+        return;
+    *item = (entry){.kind = kind, .start = start, .end = end};
+    append(list, item);
+}
+
+static void load_body(kp_output_list *list, kp_output_kind kind, kp_serial *in)
+{
+    kp_span json = kp_serial_bytes(in), id = kp_serial_bytes(in);
+    kp_output output = {.kind = kind,
+                        .data = kp_json_get(json, "data"),
+                        .metadata = kp_json_get(json, "metadata"),
+                        .display_id = id,
+                        .execution_count = (int64_t)kp_serial_number(in)};
+    in->failed |= kind == KP_OUTPUT_ERROR ? !kp_output_parse_error(json, &output)
+                                          : !output.data.size || !output.metadata.size;
+    if (!in->failed)
+        kp_output_list_add(list, &output);
+}
+
+void kp_output_list_load(kp_output_list *list, const kp_clip *const clips[KP_STREAMS],
+                         kp_serial *in)
+{
+    for (size_t i = 0; i < KP_STREAMS; i++)
+        list->clips[i] = clips[i];
+    for (uint64_t left = kp_serial_number(in); left > 0 && !in->failed; left--) {
+        kp_output_kind kind = (kp_output_kind)kp_serial_below(in, KP_OUTPUT_UPDATE);
+        list->head_closed |= !kp_serial_number(in);
+        (kind < KP_STREAMS ? load_stream : load_body)(list, kind, in);
+    }
+    list->head_closed |= kp_serial_number(in) != 0;
+    list->truncated |= kp_serial_number(in) != 0;
+}

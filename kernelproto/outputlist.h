@@ -34,3 +34,8 @@ void kp_output_list_displays(const kp_output_list *list,
                              void *context);
 /* The size to which an output is cut down, when it is too large for `output_bytes`. */
 size_t kp_output_list_cut_bytes(size_t output_bytes);
+
+void kp_output_list_save(const kp_output_list *list, kp_buffer *out);
+/* Fills an empty list. `clips` are those that its streams lie in. */
+void kp_output_list_load(kp_output_list *list, const kp_clip *const clips[KP_STREAMS],
+                         kp_serial *in);

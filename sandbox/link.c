@@ -351,15 +351,35 @@ void sb_link_sent(sb_link *link, size_t size)
     pump(link);
 }
 
-sb_channel *sb_channel_open(sb_link *link, sb_service service, const char *arguments, size_t size,
-                            const sb_channel_handlers *handlers, void *context)
+const char *sb_link_nonce(const sb_link *link)
 {
-    if (size > SB_MAX_ARGUMENT_BYTES || link->last_id + 1 == SB_CHANNEL_FROM_INIT)
-        return NULL;
-    sb_channel *channel = add_channel(link, ++link->last_id);
+    return link->nonce;
+}
+
+sb_channel *sb_channel_reserve(sb_link *link, const sb_channel_handlers *handlers, void *context)
+{
+    sb_channel *channel =
+        link->last_id + 1 == SB_CHANNEL_FROM_INIT ? NULL : add_channel(link, ++link->last_id);
     if (!channel)
         return NULL;
     sb_channel_bind(channel, handlers, context);
+    channel->credit = 0;
+    return channel;
+}
+
+uint32_t sb_channel_id(const sb_channel *channel)
+{
+    return channel->id;
+}
+
+sb_channel *sb_channel_open(sb_link *link, sb_service service, const char *arguments, size_t size,
+                            const sb_channel_handlers *handlers, void *context)
+{
+    sb_channel *channel =
+        size > SB_MAX_ARGUMENT_BYTES ? NULL : sb_channel_reserve(link, handlers, context);
+    if (!channel)
+        return NULL;
+    channel->credit = SB_WINDOW_BYTES;
     for (; size > SB_FRAME_MAX_PAYLOAD; size -= SB_FRAME_MAX_PAYLOAD) {
         send_frame(link, (sb_frame){SB_FRAME_ARGUMENTS, 0, SB_FRAME_MAX_PAYLOAD, 0}, arguments);
         arguments += SB_FRAME_MAX_PAYLOAD;
@@ -409,6 +429,11 @@ void sb_channel_signal(sb_channel *channel, int signal_number)
 {
     send_frame(channel->link, (sb_frame){SB_FRAME_SIGNAL, (uint8_t)signal_number, 0, channel->id},
                "");
+}
+
+void sb_channel_acknowledge(sb_channel *channel, uint64_t count)
+{
+    send_frame(channel->link, (sb_frame){SB_FRAME_ACK, 0, sizeof count, channel->id}, &count);
 }
 
 void sb_channel_hold(sb_channel *channel, bool held)

@@ -39,6 +39,8 @@ typedef struct {
 sb_link *sb_link_new(const sb_link_handlers *handlers, void *context);
 /* Tells every open channel that it is closed. */
 void sb_link_destroy(sb_link **link_p);
+/* The SB_NONCE_BYTES of its greeting. */
+const char *sb_link_nonce(const sb_link *link);
 
 /* Zero, or -EPROTO or -ENOMEM, both final. */
 int sb_link_receive(sb_link *link, const char *data, size_t size);
@@ -49,6 +51,9 @@ void sb_link_sent(sb_link *link, size_t size);
 /* `arguments` are words that each end in NUL. NULL when the link is full or broken. */
 sb_channel *sb_channel_open(sb_link *link, sb_service service, const char *arguments, size_t size,
                             const sb_channel_handlers *handlers, void *context);
+/* A channel for SB_SERVICE_RESUME to name. NULL as above. */
+sb_channel *sb_channel_reserve(sb_link *link, const sb_channel_handlers *handlers, void *context);
+uint32_t sb_channel_id(const sb_channel *channel);
 void sb_channel_bind(sb_channel *channel, const sb_channel_handlers *handlers, void *context);
 /* Queues all the data, or none of it with -ENOBUFS. */
 int sb_channel_write(sb_channel *channel, const void *data, size_t size);
@@ -56,6 +61,8 @@ size_t sb_channel_queued(const sb_channel *channel);
 /* After the queued data, a command gets end of file, and a socket is closed. */
 void sb_channel_end(sb_channel *channel);
 void sb_channel_signal(sb_channel *channel, int signal_number);
+/* The init need no longer keep the first `count` bytes of the connection. */
+void sb_channel_acknowledge(sb_channel *channel, uint64_t count);
 /* While held, at most SB_WINDOW_BYTES more arrive. */
 void sb_channel_hold(sb_channel *channel, bool held);
 /* Drops what is queued, kills a command, and calls no handler again. */

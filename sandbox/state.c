@@ -91,6 +91,13 @@ static int lay_out(const char *path, uid_t user, gid_t group, sb_error *error)
     return result;
 }
 
+static bool has_entries(const char *path)
+{
+    SB_TREE_NAMES names = {0};
+    SB_TREE_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder < 0 || sb_tree_list(folder, &names) < 0 || names.count > 0;
+}
+
 int sb_state_open(const char *path, uid_t user, gid_t group, sb_state *out, sb_error *error)
 {
     int result = enter(path, out, error);
@@ -108,6 +115,7 @@ int sb_state_open(const char *path, uid_t user, gid_t group, sb_state *out, sb_e
         return sb_fail_call(error, theirs, "cannot lock the state folder %s", path);
     if ((result = lay_out(path, user, group, error)) < 0)
         return result;
+    out->in_use = has_entries("volumes") || has_entries("snapshots");
     out->gateway_lock = ours;
     out->launcher_lock = theirs;
     ours = theirs = -1;

@@ -5,10 +5,12 @@
  *   sandboxes/ID/   sandbox.json, the two pipes of the stream, and the runtime's files
  *   volumes/ID/     see volume.h
  *   snapshots/ID/   manifest.json, the runtime's checkpoint, and perhaps workspace/
+ *   set-aside/      volumes/ID/ and snapshots/ID/ that the gateway has no record of
  *   assets/ID/      see assets.h */
 #pragma once
 
 #include <limits.h>
+#include <stdbool.h>
 #include <sys/types.h>
 
 #include "sandbox/error.h"
@@ -17,6 +19,7 @@
 
 typedef struct {
     char path[PATH_MAX];
+    bool in_use;       /* It held volumes or snapshots when it was opened. */
     int gateway_lock;  /* For the gateway to hold, and nobody else. */
     int launcher_lock; /* For the launcher, whose work may outlast its gateway. */
 } sb_state;

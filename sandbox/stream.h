@@ -6,12 +6,17 @@
  * its trailer and is dropped, and says HELLO. It skips all that arrives until the WELCOME that
  * repeats its nonce. HELLO ends every channel.
  *
+ * The connection behind a CONNECT channel stays open through a HELLO. The init keeps what it has
+ * read from it until that is acknowledged, so RESUME can join it to a new channel with no byte
+ * lost or repeated. A new CONNECT to the same address closes it. An init of version 1 has no
+ * RESUME.
+ *
  * Stored snapshots hold old inits: add frames and services, and never change one. */
 #pragma once
 
 #include <stdint.h>
 
-#define SB_STREAM_VERSION 1
+#define SB_STREAM_VERSION 2
 #define SB_FRAME_MAX_PAYLOAD 32768
 #define SB_FRAME_TRAILER 0xA5
 #define SB_FRAME_OVERHEAD (sizeof(sb_frame) + 1)
@@ -19,6 +24,8 @@
 #define SB_NONCE_BYTES 16
 /* Bytes that may be under way on one channel in one direction. */
 #define SB_WINDOW_BYTES (512 * 1024)
+/* With more than this unacknowledged, a connection cannot be resumed until the next ACK. */
+#define SB_MAX_RETAINED_BYTES (128 * 1024 * 1024)
 #define SB_MAX_ARGUMENT_BYTES (1024 * 1024)
 #define SB_MAX_CHANNELS 192
 /* Set in the ids of channels that the init opens. No id is used twice after a HELLO. */
@@ -52,6 +59,7 @@ typedef enum {
     SB_FRAME_SIGNAL,      /* For a command's process group. */
     SB_FRAME_CLOSE,       /* From the init: an int32_t (negative errno or a result), then text. */
     SB_FRAME_KERNEL_EXIT, /* An int32_t wait status, then the last of the kernel's output. */
+    SB_FRAME_ACK,         /* A uint64_t: the init may forget so many of a connection's bytes. */
 } sb_frame_type;
 
 /* What an OPEN asks for, with its arguments. All but the first three are answered by CLOSE alone.
@@ -66,4 +74,9 @@ typedef enum {
     SB_SERVICE_QUIESCE,     /* Stops every process, or names a file that no snapshot can hold. */
     SB_SERVICE_CONTINUE,    /* Undoes that, as HELLO does. */
     SB_SERVICE_CENSUS,      /* The result counts other processes; the text is CPU ticks used. */
+    /* The nonce, in hex, of the HELLO after which the connections were made. Then for each: its
+     * address, a new channel id, and the count of its bytes that the gateway has. All are resumed,
+     * or none. The text has, for each, the count of bytes that the init got, and a space. Their
+     * windows towards the init start closed. */
+    SB_SERVICE_RESUME,
 } sb_service;

@@ -3,6 +3,7 @@
  *
  *   volumes/ID/disk.img    with the folder /workspace and the file /ballast in it
  *   volumes/ID/workspace/  instead, for a plain one
+ *   volumes/ID/keep        empty until a session has the volume
  *
  * An image is mounted for as long as a sandbox or a descriptor uses it, and its loop device then
  * goes by itself. All of this runs on the stage, in the state folder. */

@@ -35,7 +35,8 @@ install(DIRECTORY docs/ TYPE DOC)
 install(FILES LICENSE TYPE DOC RENAME copyright)
 
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
-set(headers buffer clip collector connection framing message rawjson span status text wire zmtp)
+set(headers buffer clip collector connection framing message rawjson serial span status text wire
+            zmtp)
 list(TRANSFORM headers REPLACE ".+" "kernelproto/\\0.h")
 configure_file(${package}/kernelproto.pc.in ${generated}/kernelproto.pc @ONLY)
 install(TARGETS kernelproto DESTINATION lib)

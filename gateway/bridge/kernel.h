@@ -5,7 +5,8 @@
 #include "kernelproto/connection.h"
 
 /* Long enough to connect again, or for Jupyter to replace a bridge that it has killed. */
-#define GW_DEFAULT_LINGER_S 5
+/* Longer than the bridge tries to reconnect (uplink.h). */
+#define GW_DEFAULT_LINGER_S 360
 
 typedef struct {
     const char *connection_file; /* Its path. */

@@ -266,5 +266,5 @@ bool gw_uplink_send(gw_uplink *uplink, kp_message *message)
 {
     if (uplink->websocket)
         gw_websocket_wake(uplink->websocket);
-    return gw_backlog_push(uplink->backlog, message, (kp_span){0});
+    return gw_backlog_push(uplink->backlog, message, (kp_span){0}, 0);
 }

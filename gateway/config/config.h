@@ -50,6 +50,7 @@ typedef struct gw_config {
     char *user;      /* Whom root becomes. NULL: cellgate, or else nobody. */
     char *runtime;   /* runsc. */
     gw_log_level log_level;
+    bool recover;
     bool ephemeral; /* Keeps nothing. `state_dir` is then NULL unless the operator named one. */
 
     char *tls_cert, *tls_key; /* The PEM texts. Both or neither. */

@@ -33,6 +33,8 @@ const gw_setting gw_gateway_settings[] = {
      "debug, info, warning or error", 0, 0},
     {"ephemeral", &gw_switch_value, AT(ephemeral), "no",
      "keep nothing: start kernels cold, stop with the parent process, remove the state folder", 0, 0},
+    {"recover", &gw_switch_value, AT(recover), "no",
+     "start even if state.db is missing or damaged, and set the sessions' files aside", 0, 0},
     {"tls_cert", &gw_pem_value, AT(tls_cert), NULL,
      "serve HTTPS with this certificate chain, in PEM", 0, 0},
     {"tls_key", &gw_pem_value, AT(tls_key), NULL,

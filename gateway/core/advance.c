@@ -3,6 +3,7 @@
 
 #define MAX_QUEUED_OPS 256
 #define REST_LIMIT_MS 2000
+#define WAKE_RETRY_US (2 * GW_SECOND_US)
 
 void gw_session_wake_up(gw_session *session)
 {
@@ -106,14 +107,19 @@ static void woke_for_op(void *context, const gw_error *error)
         fail_first(self, error);
 }
 
-/* What waited for a kernel cannot have one. */
+/* What waited for a kernel cannot have one. What that kernel is running waits for another try. */
 static void woke_for_work(void *context, const gw_error *error)
 {
     gw_session *self = context;
     if (!error)
         return;
-    gw_cells_fail_queued(self, GW_CELL_DIED, error->message);
-    gw_pending_fail(self, false, error->message);
+    if (!self->kernel && gw_pending_any_sent(self)) {
+        self->next_wake_us = gw_clock_us() + WAKE_RETRY_US;
+        gw_cells_fail_awaited(self, GW_CELL_DIED, error->message);
+    } else {
+        gw_cells_fail_queued(self, GW_CELL_DIED, error->message);
+        gw_pending_fail(self, false, error->message);
+    }
     gw_leases_fail_waiting(self, error);
 }
 
@@ -147,16 +153,25 @@ static bool try_first_op(gw_session *self)
     }
     self->ops = op->next;
     self->running = op;
+    (void)gw_journal_commit(self, NULL); /* It logs. */
     op->kind->run(op);
     return true;
 }
 
+static bool has_work_for_kernel(const gw_session *self)
+{
+    if (self->paused)
+        return false;
+    if (!self->kernel && gw_pending_any_sent(self))
+        return gw_clock_us() >= self->next_wake_us;
+    return self->has_unsent || (self->cells && self->cells->status == GW_CELL_QUEUED);
+}
+
 static void serve_work(gw_session *self)
 {
-    bool cell_waits = self->cells && self->cells->status == GW_CELL_QUEUED;
-    bool wanted = gw_leases_advance(self) || cell_waits || self->has_unsent;
+    bool wanted = gw_leases_advance(self) || has_work_for_kernel(self);
     gw_error error;
-    if (self->running || self->facts.deleted || self->core->stopping)
+    if (self->running || self->recovered || self->facts.deleted || self->core->stopping)
         return;
     if (!wanted) {
         if (!self->kernel && !self->leases && self->workspace >= 0)
@@ -187,5 +202,6 @@ void gw_session_advance(void *session)
     }
     if (!self->running && !self->dying && !(self->ops && try_first_op(self)))
         serve_work(self);
+    (void)gw_journal_commit(self, NULL); /* It logs. */
     gw_session_release(&self);
 }

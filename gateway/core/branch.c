@@ -34,9 +34,11 @@ static void fork_step_done(void *context, const gw_error *error)
 static gw_session_plan plan_like(const gw_session *source)
 {
     const gw_session_facts *facts = &source->facts;
-    return (gw_session_plan){
-        facts->tenant, facts->template_name,        facts->limits,         facts->env,
-        facts->allow,  kp_span_of(facts->metadata), facts->idle_timeout_s, facts->expires_unix_us};
+    return (gw_session_plan){facts->tenant,         facts->template_name,
+                             facts->limits,         facts->env,
+                             facts->allow,          kp_span_of(facts->metadata),
+                             facts->idle_timeout_s, facts->expires_unix_us,
+                             source->own_times};
 }
 
 static void make_copies(void *context, const gw_error *error)

@@ -75,6 +75,7 @@ static void kernel_ended(void *context, const gw_error *why)
     gw_error error = *why;
     if (op->copying)
         return; /* The copy's end finds it so. */
+    op->kernel_dead = gw_kernel_is_dead(op->kernel);
     if (!is_worth_another_try(op, &error)) {
         finish(op, &error);
         return;
@@ -226,14 +227,14 @@ static void came_back(void *op, const gw_error *error)
     gw_op *self = op;
     gw_session *session = self->session;
     bool was_attached = *self->restored == 0;
-    bool lost = error &&
-                (!strcmp(error->code, "snapshot_damaged") || !strcmp(error->code, "sandbox_gone") ||
-                 (was_attached &&
-                  (!strcmp(error->code, "start_failed") || !strcmp(error->code, "kernel_died") ||
-                   !strcmp(error->code, "memory_too_small"))));
+    bool lost = error && !session->facts.deleted &&
+                (was_attached ? self->kernel_dead : !strcmp(error->code, "snapshot_damaged"));
     gw_error told = {0};
     if (lost) {
-        gw_session_lose_state(session, error->message);
+        if (gw_pending_any_sent(session))
+            gw_session_report_death(session, error->message);
+        else
+            gw_session_lose_state(session, error->message);
         /* An operation that asked for the saved state is refused with the cause. Whatever else
          * waits gets a fresh kernel, in an operation of its own. */
         if (!session->ops || !session->ops->woke || strcmp(error->code, "snapshot_damaged") != 0) {
@@ -242,6 +243,9 @@ static void came_back(void *op, const gw_error *error)
             error = NULL;
         }
     } else if (error && error->status >= 500) {
+        if (!session->core->stopping)
+            gw_log(GW_LOG_WARNING, "session.not_woken", "session", session->facts.id, "cause",
+                   error->message);
         gw_fail(&told, error->status, error->code,
                 "The session cannot be woken, but its variables are still kept: %s",
                 error->message);
@@ -256,7 +260,8 @@ static void wake(gw_op *op)
 {
     gw_session *session = op->session;
     const gw_body *body = &session->body;
-    gw_kernel_plan plan = {.volume = body->volume, .imprint = body->imprint};
+    gw_kernel_plan plan = {
+        .volume = body->volume, .imprint = body->imprint, .position = session->position};
     gw_error error;
     op->then = came_back;
     if (session->kernel) {

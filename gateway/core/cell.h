@@ -30,6 +30,8 @@ typedef struct {
     kp_span stdin_lines; /* A JSON array of strings that answer prompts, or empty. */
     kp_span directions;  /* A JSON object for the kernel's launcher (docs/kernel.md), or empty. */
     bool rollback_on_error;
+    /* Its result is fetched from the history, so it runs on through a restart of the gateway. */
+    bool detached;
 } gw_cell_plan;
 
 /* Each may be NULL. Neither is called before gw_cell_submit returns. */

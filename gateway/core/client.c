@@ -18,6 +18,17 @@ static void revoked(void *context)
     end(context, &why);
 }
 
+gw_client *gw_client_make(gw_session *session, const gw_client_facts *facts,
+                          const gw_client_handlers *handlers, void *context)
+{
+    gw_client *self = gw_alloc(sizeof *self);
+    *self = (gw_client){session->clients, gw_session_hold(session),        *facts, handlers,
+                        context,          .number = ++session->last_number};
+    session->clients = self;
+    gw_grant_start(&self->grant, session->core->gateway->access, &facts->caller, revoked, self);
+    return self;
+}
+
 gw_client *gw_client_attach(gw_session *session, const gw_caller *caller,
                             const gw_client_handlers *handlers, void *context, gw_error *error)
 {
@@ -31,13 +42,15 @@ gw_client *gw_client_attach(gw_session *session, const gw_caller *caller,
     }
     if (!gw_session_check(session, error))
         return NULL;
-    gw_client *self = gw_alloc(sizeof *self);
-    *self = (gw_client){session->clients, gw_session_hold(session), *caller, handlers,
-                        context,          .connected = false};
-    session->clients = self;
-    gw_grant_start(&self->grant, session->core->gateway->access, caller, revoked, self);
+    gw_client *self =
+        gw_client_make(session, &(gw_client_facts){.caller = *caller}, handlers, context);
     gw_client_set_connected(self, true);
     return self;
+}
+
+const gw_client_facts *gw_client_facts_of(const gw_client *client)
+{
+    return &client->facts;
 }
 
 void gw_client_set_connected(gw_client *client, bool connected)
@@ -59,6 +72,10 @@ void gw_client_detach(gw_client **client_p)
     gw_client_set_connected(self, false);
     gw_grant_stop(&self->grant);
     gw_pending_forget_client(self->session, self);
+    if (self->kept)
+        gw_journal_add_end(self->session, self->number);
+    for (kp_message *missed; (missed = gw_client_take_missed(self));)
+        kp_message_release(&missed);
     gw_session_release(&self->session);
     free(self);
 }
@@ -69,10 +86,20 @@ void gw_clients_end(gw_session *session, const gw_error *why)
         end(session->clients, why);
 }
 
+void gw_client_deliver(gw_client *client, kp_message *message, kp_span route)
+{
+    client->message_number = ++client->session->last_number;
+    gw_journal_add_delivery(client->session, client, message, client->message_number);
+    client->handlers->message(client->context, message, route);
+}
+
 static void publish(gw_session *session, kp_message *message)
 {
+    uint64_t number = ++session->last_number;
+    gw_journal_add_delivery(session, NULL, message, number);
     for (gw_client *self = session->clients, *next; self; self = next) {
         next = self->next;
+        self->message_number = number;
         self->handlers->message(self->context, message, (kp_span){0});
     }
 }
@@ -127,7 +154,7 @@ void gw_client_refuse(gw_client *client, const kp_message *request, kp_span rout
                       .content = kp_buffer_span(&content)};
     kp_message_auto *reply = NULL;
     if (kp_message_compose(&draft, &reply) == KP_OK)
-        client->handlers->message(client->context, reply, route);
+        gw_client_deliver(client, reply, route);
 }
 
 /* Completion, inspection, comms and the debugger can all run code. What cannot, frontends poll. */
@@ -142,7 +169,7 @@ static bool audit_message(gw_client *self, const kp_message *message, gw_error *
     kp_span content = message->channel == KP_STDIN ? (kp_span){0} : message->parts.content;
     json_t *details = json_pack("{so ss}", "type", gw_json_text(kp_span_of(message->self.type)),
                                 "channel", kp_channel_name(message->channel));
-    return gw_session_audit(self->session, &self->caller, "message", content, details, error);
+    return gw_session_audit(self->session, &self->facts.caller, "message", content, details, error);
 }
 
 static gw_cell *audit_execution(gw_client *self, const kp_message *message, gw_error *error)
@@ -154,7 +181,7 @@ static gw_cell *audit_execution(gw_client *self, const kp_message *message, gw_e
     if (kp_json_next(expressions, &(size_t){0}, NULL, &(kp_span){0}))
         json_object_set_new(details, "user_expressions", gw_json_text(expressions));
     bool is_text = kp_json_read_string(&code, value);
-    gw_cell *cell = gw_cell_new(self->session, &self->caller,
+    gw_cell *cell = gw_cell_new(self->session, &self->facts.caller,
                                 is_text ? kp_buffer_span(&code) : value, details, error);
     if (cell)
         cell->silent = kp_json_is_true(kp_json_get(content, "silent"));
@@ -162,22 +189,26 @@ static gw_cell *audit_execution(gw_client *self, const kp_message *message, gw_e
 }
 
 /* Only the client that was asked may answer. */
-static void send_answer(gw_client *self, const kp_message *message)
+static void send_answer(gw_client *self, kp_message *message)
 {
     gw_session *session = self->session;
     gw_pending *asked = session->pending;
-    while (asked && !(asked->client == self && asked->prompting))
+    while (asked && !(asked->client == self && asked->prompting && !asked->answer))
         asked = asked->next;
     gw_error ignored;
-    if (!asked || !session->kernel) {
+    if (!asked) {
         gw_metrics_count(session->core->gateway->metrics, GW_COUNT_DROPPED_MESSAGES, "unasked");
         return;
     }
-    asked->prompting = false;
     gw_session_touch(session);
-    gw_session_unpause(session, &self->caller);
-    if (!audit_message(self, message, &ignored) || !gw_kernel_send(session->kernel, message))
+    gw_session_unpause(session, &self->facts.caller);
+    if (audit_message(self, message, &ignored)) {
+        asked->answer = kp_message_hold(message);
+        gw_pending_answer_prompts(session);
+    } else {
+        asked->prompting = false;
         gw_answer_prompt(session, (kp_span){0}, (kp_span){0});
+    }
 }
 
 static bool admit(gw_client *self, const kp_message *message, kp_span route, gw_cell **cell,
@@ -216,7 +247,7 @@ void gw_client_send(gw_client *client, kp_message *message, kp_span route)
         if (cell || kp_message_is(message, "comm_msg"))
             gw_session_touch(session);
         gw_session_use(session);
-        gw_session_unpause(session, &client->caller);
+        gw_session_unpause(session, &client->facts.caller);
         gw_session_wake_up(session);
     }
     gw_session_release(&session);

@@ -1,9 +1,5 @@
-/* The core's start, which makes the state folder and the records agree, and its stop. */
+/* The core's start and its stop. */
 #include "gateway/core/internal.h"
-#include "gateway/core/snapshot.h"
-#include "gateway/store/history.h"
-#include "gateway/store/records.h"
-#include "sandbox/smallfile.h"
 
 #define PROGRESS_MS 2
 
@@ -28,6 +24,10 @@ static void check_progress(void *context)
     if (!self->stopping)
         gw_upkeep_start(self);
     self->done(self->done_context, NULL);
+    /* Only now have the doors adopted their clients. */
+    for (gw_session *session = self->first; session && !self->stopping; session = session->next)
+        if (session->recovered)
+            gw_session_recover(session);
 }
 
 gw_core *gw_core_new(gw_gateway *gateway, const sb_host *host, int launcher)
@@ -63,68 +63,6 @@ void gw_core_destroy(gw_core **core_p)
     *core_p = NULL;
 }
 
-/* A new object with the ids of an array as its names. */
-static json_t *set_of(const json_t *ids)
-{
-    json_t *set = json_object();
-    for (size_t i = 0; i < json_array_size(ids); i++)
-        json_object_set_new(set, json_string_value(json_array_get(ids, i)), json_true());
-    return set;
-}
-
-static void swept(void *context, const gw_error *error)
-{
-    (void)error; /* The launcher's client has logged it. */
-    ((gw_core *)context)->sweeps--;
-}
-
-static void sweep(gw_core *self, json_t *const unowned[3])
-{
-    for (int kind = 0; kind < 3; kind++) {
-        for (void *entry = json_object_iter(unowned[kind]); entry;
-             entry = json_object_iter_next(unowned[kind], entry)) {
-            const char *ids[3] = {0};
-            ids[kind] = json_object_iter_key(entry);
-            if (kind == 2)
-                gw_history_drop(self->gateway->history, ids[kind]);
-            self->sweeps++;
-            gw_launcher_remove(self->kernels.launcher, ids[0], ids[1], ids[2], swept, self);
-        }
-    }
-}
-
-/* A record without its files was deleted when the disk was too full to say so. */
-static void claim_for_sessions(gw_core *self, json_t *sandboxes, json_t *volumes, json_t *snapshots)
-{
-    for (gw_session *session = self->first, *next; session; session = next) {
-        next = session->next;
-        json_object_del(sandboxes, session->body.sandbox);
-        json_object_del(snapshots, session->body.hibernation);
-        if (json_object_del(volumes, session->body.volume) < 0)
-            gw_session_end(session, GW_SELF, "its workspace is gone", NULL, NULL);
-        else if (*session->body.sandbox)
-            gw_op_add(session, &gw_op_wake, GW_SELF, false, NULL, NULL);
-    }
-}
-
-static void claim_snapshots(gw_core *self, json_t *snapshots)
-{
-    gw_error ignored; /* The next start tries again. */
-    for (gw_snapshot *snapshot = self->snapshots, *next; snapshot; snapshot = next) {
-        next = snapshot->next;
-        if (json_object_del(snapshots, snapshot->id) < 0)
-            (void)gw_snapshot_delete(self->gateway, GW_SELF, snapshot->id, &ignored);
-    }
-    json_auto_t *templates = gw_records_load(self->gateway->records, "template", &ignored);
-    const char *name;
-    json_t *record;
-    json_object_foreach (templates, name, record) {
-        if (!gw_template_find(self, name, &ignored) ||
-            json_object_del(snapshots, sb_json_text(record, "snapshot")) < 0)
-            (void)gw_records_delete(self->gateway->records, "template", name, &ignored);
-    }
-}
-
 static void listed(void *context, sb_answer *answer, const gw_error *error)
 {
     gw_core *self = context;
@@ -134,12 +72,7 @@ static void listed(void *context, sb_answer *answer, const gw_error *error)
         self->done(self->done_context, error);
         return;
     }
-    json_auto_t *sandboxes = set_of(json_object_get(answer->body, "sandboxes"));
-    json_auto_t *volumes = set_of(json_object_get(answer->body, "volumes"));
-    json_auto_t *snapshots = set_of(json_object_get(answer->body, "snapshots"));
-    claim_for_sessions(self, sandboxes, volumes, snapshots);
-    claim_snapshots(self, snapshots);
-    sweep(self, (json_t *[]){sandboxes, volumes, snapshots});
+    gw_storage_reconcile(self, answer->body);
     for (size_t i = 0; i < self->gateway->config->template_count; i++)
         gw_template_prepare(&self->templates[i]);
     gw_timer_start(&self->progress, 0);
@@ -151,7 +84,8 @@ void gw_core_start(gw_core *core, gw_done *done, void *context)
     core->done = done;
     core->done_context = context;
     gw_room_check(core);
-    if (gw_sessions_load(core, &error) && gw_snapshots_load(core, &error))
+    if (gw_sessions_load(core, &error) && gw_snapshots_load(core, &error) &&
+        gw_journals_load(core, &error))
         gw_launcher_call(core->kernels.launcher, &(sb_request){.operation = SB_LIST}, listed, core);
     else
         done(context, &error);
@@ -163,9 +97,8 @@ static void stop_session(gw_session *session, const gw_error *why)
         gw_session_end(session, GW_SELF, "the gateway stopped", NULL, NULL);
         return;
     }
+    gw_session_suspend(session);
     gw_ops_cancel(session, why);
-    gw_cells_fail_queued(session, GW_CELL_INTERRUPTED, "the gateway stopped");
-    gw_pending_fail(session, false, "the gateway stopped");
     gw_leases_fail_waiting(session, why);
     gw_clients_end(session, why);
     if (!session->facts.deleted)

@@ -48,6 +48,7 @@ gw_session *gw_session_make(gw_core *core, const gw_session_plan *plan)
     facts->metadata = gw_must(metadata.data);
     facts->idle_timeout_s = plan->idle_timeout_s;
     facts->expires_unix_us = plan->expires_unix_us;
+    session->own_times = plan->own_times;
     facts->created_unix_us = facts->last_activity_unix_us = gw_unix_us();
     return session;
 }
@@ -160,6 +161,7 @@ static bool read_times(const gw_config *config, const request_fields *in, gw_ses
                          error) ||
         !gw_field_number(in->ttl, "ttl", 0, GW_MAX_SECONDS, &ttl_s, error))
         return false;
+    plan->own_times = (gw_own_times){in->idle_timeout.size > 0, in->ttl.size > 0};
     plan->expires_unix_us = ttl_s > 0 ? gw_unix_us() + (int64_t)(ttl_s * GW_SECOND_US) : 0;
     return true;
 }

@@ -10,9 +10,7 @@ static void give_up(gw_op *op, const gw_error *error)
         gw_log(GW_LOG_WARNING, "session.left_running", "session", session->facts.id, "cause",
                error->message);
         gw_session_store_anyway(session);
-        gw_interrupt_stop(session);
         gw_kernel_abandon(&session->kernel);
-        gw_pending_fail(session, true, "the gateway stopped");
     }
     gw_op_finish(op, error);
 }
@@ -69,7 +67,7 @@ static void saved(void *context, const json_t *manifest, const gw_error *error)
         return;
     }
     gw_session_report(session, &op->caller, "session.hibernate", NULL);
-    gw_session_drop_kernel(session, "the gateway stopped");
+    gw_session_drop_kernel(session, "the session was hibernated");
     gw_records_sync(session->core->gateway->records, recorded, op);
 }
 

@@ -16,6 +16,7 @@
 #include "gateway/core/cell.h"
 #include "gateway/core/client.h"
 #include "gateway/core/core.h"
+#include "gateway/core/journal.h"
 #include "gateway/core/lease.h"
 #include "gateway/core/side_work.h"
 #include "gateway/core/template.h"
@@ -35,7 +36,8 @@ typedef struct gw_snapshot {
     struct gw_snapshot *next;
     gw_core *core;
     unsigned holds;
-    bool stored;
+    bool stored, forgotten;
+    bool keeps_history; /* A rollback to it leaves the session's history as it is. */
     char id[SB_ID_SIZE];
     /* format, name, session, template, tenant, limits, env, allow, imprint, size_bytes,
      * created_unix_us and expires_unix_us. */
@@ -64,6 +66,11 @@ struct gw_core {
     void *done_context;
 };
 
+/* Which of its times a session named itself. The others follow the operator's settings. */
+typedef struct {
+    bool idle_timeout, ttl;
+} gw_own_times;
+
 /* Where a session's state is. It is stored and changed as a whole. */
 typedef struct {
     char volume[SB_ID_SIZE];
@@ -81,6 +88,7 @@ struct gw_session {
     uint64_t serial;
     unsigned holds;
     bool transient, creating, paused;
+    gw_own_times own_times;
     bool state_lost; /* Until a cell has told its caller so. */
     bool loss_told;
     json_t *notes;
@@ -106,9 +114,15 @@ struct gw_session {
     gw_lease *leases;
     size_t lease_count;
 
-    /* The kernel was found running code whose caller went with an earlier gateway. */
+    gw_journal journal;
+    uint64_t last_number;  /* Of its cells, requests, clients and deliveries. */
+    gw_position *position; /* Where an earlier gateway left its kernel, until that is back. */
+    bool recovered;        /* It has work from its journal, which waits for the start's end. */
+    int64_t next_wake_us;  /* For that work, after a failure. */
+
+    /* The kernel was found running code, and its messages up to then are missing. */
     bool orphaned;
-    bool frontend_work; /* As stored: a frontend's cell has been running for a while. */
+    bool frontend_work; /* A record of format 1 says that this code is a frontend's. */
     bool shutdown_asked;
     int64_t wanted_us; /* When something last meant to run in it. */
     struct {
@@ -151,7 +165,7 @@ struct gw_op {
     const char *source;
     char restored[SB_ID_SIZE];
     int tries;
-    bool awaiting, cold, tailored, copying;
+    bool awaiting, cold, tailored, copying, kernel_dead;
     int copy_from, copy_to, copy_result;
     int64_t reserved_bytes;
 };
@@ -166,6 +180,8 @@ struct gw_pending {
     bool sent, idle, replied, prompting, probed;
     int64_t sent_us, busy_us, heard_us;
     kp_span route;
+    kp_message *answer; /* To its prompt, while the kernel is not back. */
+    uint64_t number, saved_state;
 };
 
 struct gw_cell {
@@ -187,19 +203,25 @@ struct gw_cell {
     unsigned aborts;
     bool queued; /* It is one of the session's queue, and not a frontend's. */
     bool silent, state_lost, doomed;
-    bool unheard; /* Its caller has gone. */
+    bool unheard;  /* Its caller has gone. */
+    bool detached; /* Its caller fetches the result later. */
+    bool reported; /* Its end is recorded, though it is not over. */
+    bool cut_off;  /* Its caller was told that it failed, since the gateway stopped. */
     bool rollback_on_error, undoing, rolled_back;
     gw_snapshot *guard;
+    uint64_t number, saved_state, saved_progress; /* For the journal. Zero has it written anew. */
 };
 
 struct gw_client {
     gw_client *next;
     gw_session *session;
-    gw_caller caller;
+    gw_client_facts facts;
     const gw_client_handlers *handlers;
     void *context;
     gw_grant grant;
-    bool connected;
+    bool connected, kept;
+    uint64_t number, message_number;
+    struct gw_missed *missed, **missed_end; /* From the journal, until its door takes them. */
 };
 
 /* session.c */
@@ -232,6 +254,15 @@ bool gw_record_is_readable(const json_t *record, const char *kind, const char *i
 /* A new array of the rules that the template still allows. */
 json_t *gw_policy_within(gw_core *core, const char *template_name, const json_t *allow);
 
+/* storage.c */
+/* For the start. `listing` is the answer to SB_LIST. */
+void gw_storage_reconcile(gw_core *core, const json_t *listing);
+/* Call it once no record names that volume or snapshot any more. `id` may be "". */
+void gw_storage_mark_deleted(gw_core *core, const char *id);
+/* As gw_launcher_remove, for what may have been marked. */
+void gw_storage_remove(gw_core *core, const char *sandbox, const char *volume, const char *snapshot,
+                       gw_done *done, void *context);
+
 /* advance.c */
 void gw_session_wake_up(gw_session *session);
 void gw_session_advance(void *session);
@@ -262,8 +293,18 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
 void gw_session_drop_kernel(gw_session *session, const char *cause);
 /* Records that the variables are gone, and removes where they were. */
 void gw_session_lose_state(gw_session *session, const char *cause);
-/* Removes the sandbox and the hibernation that the body names, and forgets them. */
+/* The same for a kernel that died: fails the cells that waited, and tells the clients. */
+void gw_session_report_death(gw_session *session, const char *cause);
+/* Forgets the sandbox and the hibernation that the body names, stores that, and removes them. */
 void gw_session_clear_body(gw_session *session);
+
+/* recovery.c */
+/* For the stop: leaves its work in the journal, and nothing of it in the session. */
+void gw_session_suspend(gw_session *session);
+/* For a `recovered` session, once the doors have started. */
+void gw_session_recover(gw_session *session);
+/* Its kernel is back, from a sandbox that ran on or from hibernation. */
+void gw_session_continue(gw_session *session);
 
 /* operations.c */
 void gw_session_end(gw_session *session, const gw_caller *caller, const char *reason, gw_done *done,
@@ -284,6 +325,7 @@ typedef struct {
     kp_span metadata;
     double idle_timeout_s;
     int64_t expires_unix_us;
+    gw_own_times own_times;
 } gw_session_plan;
 bool gw_sessions_admit(gw_core *core, const gw_session_plan *plan, size_t count, gw_error *error);
 gw_session *gw_session_make(gw_core *core, const gw_session_plan *plan);
@@ -294,8 +336,12 @@ void gw_session_begin(gw_session *session, const gw_caller *caller, gw_snapshot 
 /* snapshot.c */
 gw_snapshot *gw_snapshot_find(gw_core *core, const gw_caller *caller, const char *id_or_name,
                               gw_error *error);
+/* Consumes the record. */
+gw_snapshot *gw_snapshot_make(gw_core *core, const char *id, json_t *record);
 gw_snapshot *gw_snapshot_hold(gw_snapshot *snapshot);
 void gw_snapshot_release(gw_snapshot **snapshot_p);
+/* The same, but its files stay, whoever else lets go of it. */
+void gw_snapshot_forget(gw_snapshot **snapshot_p);
 bool gw_snapshots_load(gw_core *core, gw_error *error);
 void gw_snapshots_expire(gw_core *core);
 void gw_snapshots_unload(gw_core *core);
@@ -313,6 +359,13 @@ extern const gw_op_kind gw_op_rollback;
 /* pending.c */
 gw_pending *gw_pending_add(gw_session *session, kp_message *message, gw_client *client,
                            kp_span route);
+void gw_pending_unlist(gw_session *session, gw_pending *pending);
+void gw_pending_destroy(gw_pending **pending_p);
+bool gw_pending_any_sent(const gw_session *session);
+/* Sends the answers that waited for the kernel, and ends the input where no client is left. */
+void gw_pending_answer_prompts(gw_session *session);
+/* Shows the cause of a kernel's death as the error of the cell that it was running. */
+void gw_pending_publish_death(gw_session *session, const char *cause);
 void gw_pending_send(gw_session *session, gw_pending *pending);
 void gw_pending_send_all(gw_session *session);
 /* Ends what was sent, or else what was not, with an error. */
@@ -328,6 +381,9 @@ void gw_pending_settled(void *session);
 void gw_answer_prompt(gw_session *session, kp_span parent, kp_span value);
 
 /* client.c */
+gw_client *gw_client_make(gw_session *session, const gw_client_facts *facts,
+                          const gw_client_handlers *handlers, void *context);
+void gw_client_deliver(gw_client *client, kp_message *message, kp_span route);
 void gw_clients_publish(gw_session *session, kp_message *message);
 void gw_clients_announce(gw_session *session, const char *state, kp_span parent);
 void gw_clients_end(gw_session *session, const gw_error *why);
@@ -335,30 +391,54 @@ void gw_clients_end(gw_session *session, const gw_error *why);
 void gw_client_refuse(gw_client *client, const kp_message *request, kp_span route,
                       const char *cause);
 
+/* kept_client.c */
+bool gw_clients_are_kept(const gw_session *session);
+/* A kept client from the journal, which gathers messages until its door adopts it. */
+gw_client *gw_client_recover(gw_session *session, const gw_client_facts *facts);
+void gw_client_add_missed(gw_client *client, kp_message *message, uint64_t number);
+void gw_clients_drop_unadopted(gw_session *session);
+
 /* cell.c */
+gw_cell *gw_cell_make(gw_session *session);
+void gw_cell_destroy(gw_cell **cell_p);
+/* The same as gw_cell_make, for a cell that is audited now. */
 gw_cell *gw_cell_new(gw_session *session, const gw_caller *caller, kp_span code, json_t *details,
                      gw_error *error);
 void gw_cell_clear_output(gw_cell *cell);
-void gw_cell_take(gw_cell *cell, const kp_message *message);
+void gw_cell_load_output(gw_cell *cell, kp_serial *in);
+void gw_cell_take(gw_cell *cell, kp_message *message);
+int64_t gw_cell_duration_us(const gw_cell *cell);
 /* Sets its status. With a `cause`, the kernel had no say, and the status is `forced`. */
 void gw_cell_judge(gw_cell *cell, gw_cell_status forced, const char *cause);
-/* Records it, tells its caller and frees it. */
+/* Records it and tells its caller, unless that is done. */
+void gw_cell_report(gw_cell *cell);
+/* Reports it and frees it. */
 void gw_cell_finish(gw_cell *cell);
 
 /* queue.c */
+void gw_cell_enqueue(gw_cell *cell);
+void gw_cell_dequeue(gw_cell *cell);
+/* Zero if it has no time-out. */
+int64_t gw_cell_time_left_ms(const gw_cell *cell);
+/* Rolls the session back to the guard of its first cell, and then finishes that cell. */
+void gw_cell_undo(gw_cell *cell);
 void gw_cell_begin(gw_cell *cell);
 /* Its request is over. `cause` is NULL unless the kernel's end was the reason. */
 void gw_cell_conclude(gw_cell *cell, const char *cause);
 /* Starts the first cell, if it is its turn. */
 void gw_cells_dispatch(gw_session *session);
 void gw_cells_fail_queued(gw_session *session, gw_cell_status status, const char *cause);
+/* The same for those that are not detached. */
+void gw_cells_fail_awaited(gw_session *session, gw_cell_status status, const char *cause);
 void gw_cells_hold_clock(gw_session *session, bool held);
 void gw_cells_check(gw_session *session, int64_t now_us);
 
 /* interrupt.c */
 void gw_interrupt_init(gw_session *session);
-/* One that insists repeats, and then kills the kernel. */
+/* One that insists repeats, and then kills the kernel. For a kernel that is not back, it waits. */
 void gw_interrupt_start(gw_session *session, bool insist);
+/* Interrupts code that no known request accounts for, since nobody is left to time it out. */
+void gw_interrupt_orphan(gw_session *session);
 void gw_interrupt_stop(gw_session *session);
 
 /* lease.c */

@@ -46,12 +46,13 @@ void gw_interrupt_init(gw_session *session)
 
 void gw_interrupt_start(gw_session *session, bool insist)
 {
-    if (!session->kernel)
-        return;
     const gw_pending *current = gw_pending_current(session);
+    if (!session->kernel && !current)
+        return;
     session->interrupt.wanted = true;
     session->interrupt.insist |= insist;
-    if (session->interrupt.first_us && gw_timer_is_running(&session->interrupt.timer))
+    if (!session->kernel ||
+        (session->interrupt.first_us && gw_timer_is_running(&session->interrupt.timer)))
         return;
     session->interrupt.first_us = 0;
     /* The status starts this again. If none comes, the kernel may be stuck all the same. */
@@ -59,6 +60,12 @@ void gw_interrupt_start(gw_session *session, bool insist)
     if (!current || current->busy_us)
         delay_ms = current ? AFTER_BUSY_MS - (gw_clock_us() - current->busy_us) / 1000 : 0;
     gw_timer_start(&session->interrupt.timer, delay_ms > 0 ? delay_ms : 0);
+}
+
+void gw_interrupt_orphan(gw_session *session)
+{
+    if (session->orphaned && !session->frontend_work && !gw_pending_current(session))
+        gw_interrupt_start(session, true);
 }
 
 void gw_interrupt_stop(gw_session *session)

@@ -26,26 +26,29 @@ static void let_kernel_go(gw_session *self, gw_kernel **kernel_p)
 
 void gw_session_drop_kernel(gw_session *session, const char *cause)
 {
-    if (!session->kernel)
-        return;
-    let_kernel_go(session, &session->kernel);
-    *session->body.sandbox = 0;
-    session->paused = session->orphaned = session->counting = session->shutdown_asked = false;
+    if (session->kernel) {
+        let_kernel_go(session, &session->kernel);
+        *session->body.sandbox = 0;
+        session->paused = session->orphaned = session->counting = session->shutdown_asked = false;
+    }
+    gw_position_destroy(&session->position);
     gw_interrupt_stop(session);
     gw_pending_fail(session, true, cause);
 }
 
 void gw_session_clear_body(gw_session *session)
 {
-    gw_body *body = &session->body;
-    if (*body->sandbox || *body->hibernation) {
-        session->dying++;
-        gw_launcher_remove(session->core->kernels.launcher, body->sandbox, NULL, body->hibernation,
-                           sandbox_gone, gw_session_hold(session));
-    }
+    gw_body *body = &session->body, old = *body;
     *body->sandbox = *body->hibernation = 0;
     body->hibernation_bytes = 0;
     session->paused = session->frontend_work = false;
+    gw_session_store_anyway(session);
+    if (!*old.sandbox && !*old.hibernation)
+        return;
+    session->dying++;
+    gw_storage_mark_deleted(session->core, old.hibernation);
+    gw_storage_remove(session->core, old.sandbox, NULL, old.hibernation, sandbox_gone,
+                      gw_session_hold(session));
 }
 
 void gw_session_lose_state(gw_session *session, const char *cause)
@@ -56,9 +59,9 @@ void gw_session_lose_state(gw_session *session, const char *cause)
     session->state_lost = true;
     session->loss_told = false;
     gw_session_report(session, GW_SELF, "session.died", json_pack("{sO}", "reason", reason));
+    gw_pending_publish_death(session, cause);
     gw_session_drop_kernel(session, cause);
     gw_session_clear_body(session);
-    gw_session_store_anyway(session);
 }
 
 static void replaced(void *context, const gw_error *error)
@@ -68,9 +71,9 @@ static void replaced(void *context, const gw_error *error)
         gw_clients_announce(self, "dead", (kp_span){0});
 }
 
-static void kernel_ended(void *context, const gw_error *why)
+void gw_session_report_death(gw_session *session, const char *cause)
 {
-    gw_session *self = gw_session_hold(context);
+    gw_session *self = gw_session_hold(session);
     int64_t now_us = gw_clock_us();
     self->quick_deaths = now_us - self->last_death_us < QUICK_DEATH_US ? self->quick_deaths + 1 : 0;
     self->last_death_us = now_us;
@@ -78,17 +81,28 @@ static void kernel_ended(void *context, const gw_error *why)
                    self->quick_deaths < MAX_QUICK_DEATHS;
     /* After a cell with a guard, the session goes back to it, and the others can still run. */
     bool guarded = self->cells && self->cells->guard;
-    gw_error cause = *why, ignored;
+    gw_error ignored;
     size_t queued = self->cell_count - (self->cells && self->cells->status != GW_CELL_QUEUED);
-    gw_session_lose_state(self, cause.message);
+    gw_session_lose_state(self, cause);
     if (!guarded && queued)
-        gw_cells_fail_queued(self, GW_CELL_DIED, cause.message);
+        gw_cells_fail_queued(self, GW_CELL_DIED, cause);
     if (!guarded && gw_session_check(self, &ignored)) {
         gw_clients_announce(self, replace ? "restarting" : "dead", (kp_span){0});
         if (replace)
             gw_op_add(self, &gw_op_wake, GW_SELF, false, replaced, self);
     }
     gw_session_release(&self);
+}
+
+static void kernel_ended(void *context, const gw_error *why)
+{
+    gw_error cause = *why; /* The kernel owns that one. */
+    gw_session_report_death(context, cause.message);
+}
+
+static void writing(void *context)
+{
+    (void)gw_journal_commit(context, NULL); /* It logs, and the kernel must not wait. */
 }
 
 static void accepted(void *context, sb_channel *channel)
@@ -102,7 +116,8 @@ static const gw_kernel_handlers handlers = {.ended = kernel_ended,
                                             .lost = gw_pending_note_loss,
                                             .accepted = accepted,
                                             .settled = gw_pending_settled,
-                                            .counted = gw_upkeep_counted};
+                                            .counted = gw_upkeep_counted,
+                                            .writing = writing};
 
 typedef struct {
     gw_core *core;
@@ -114,7 +129,7 @@ static void remove_old_volume(void *context, const gw_error *error)
 {
     old_volume *old = context;
     if (!error)
-        gw_launcher_remove(old->core->kernels.launcher, NULL, old->volume, NULL, NULL, NULL);
+        gw_storage_remove(old->core, NULL, old->volume, NULL, NULL, NULL);
     old->core->operations--;
     free(old);
 }
@@ -127,14 +142,27 @@ static void shed(gw_session *self, gw_body *old)
         old_volume *volume = gw_alloc(sizeof *volume);
         volume->core = core;
         gw_id_copy(volume->volume, old->volume);
+        gw_storage_mark_deleted(core, old->volume);
         core->operations++;
         gw_session_close_workspace(self);
         gw_records_sync(core->gateway->records, remove_old_volume, volume);
     }
     bool stray = !self->kernel && *old->sandbox && strcmp(old->sandbox, self->body.sandbox) != 0;
+    gw_storage_mark_deleted(core, old->hibernation);
     if (stray || *old->hibernation)
-        gw_launcher_remove(core->kernels.launcher, stray ? old->sandbox : NULL, NULL,
-                           old->hibernation, NULL, NULL);
+        gw_storage_remove(core, stray ? old->sandbox : NULL, NULL, old->hibernation, NULL, NULL);
+}
+
+/* Ends what the kernel before was doing, whether or not that one was attached. */
+static void cut_off_work(gw_session *self, gw_kernel **replaced_p)
+{
+    gw_interrupt_stop(self);
+    /* A cell that this cuts off must not undo it in turn. */
+    if (self->cells && (*replaced_p || gw_pending_any_sent(self)))
+        gw_snapshot_release(&self->cells->guard);
+    if (*replaced_p)
+        let_kernel_go(self, replaced_p);
+    gw_pending_fail(self, true, "the session was rolled back");
 }
 
 bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *error)
@@ -147,6 +175,7 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
     gw_id_copy(session->body.volume, gw_kernel_volume(kernel));
     gw_id_copy(session->body.sandbox, gw_kernel_sandbox(kernel));
     bool same_sandbox = !strcmp(old.sandbox, session->body.sandbox);
+    bool continued = session->running->kind == &gw_op_wake && (*old.sandbox || *old.hibernation);
     bool was_paused = session->paused;
     session->paused = was_paused && same_sandbox;
     /* The mark comes first: a sandbox with a mark and no record is removed at the next start. */
@@ -162,7 +191,7 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
     json_incref(session->body.imprint);
     shed(session, &old);
     /* Before the cell that a rollback cuts off ends, so that its caller can still fetch it. */
-    if (session->running->snapshot)
+    if (session->running->snapshot && !session->running->snapshot->keeps_history)
         gw_history_copy(session->core->gateway->history, session->running->snapshot->id,
                         session->facts.id);
     gw_kernel *replaced_kernel = session->kernel;
@@ -176,19 +205,16 @@ bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *err
         gw_room_recap(session); /* A new volume is not cramped from its start. */
     gw_session_use(session);
     session->counting = session->shutdown_asked = false;
-    gw_interrupt_stop(session);
-    if (replaced_kernel) {
-        /* A cell that this cuts off must not undo it in turn. */
-        if (session->cells)
-            gw_snapshot_release(&session->cells->guard);
-        let_kernel_go(session, &replaced_kernel);
-        gw_pending_fail(session, true, "the session was rolled back");
-    }
+    gw_position_destroy(&session->position);
+    if (!continued)
+        cut_off_work(session, &replaced_kernel);
     session->orphaned = gw_kernel_is_settling(kernel);
+    session->frontend_work &= session->orphaned;
+    if (continued)
+        gw_session_continue(session);
     if (session->paused)
         (void)gw_session_freeze(session); /* It was frozen a moment ago. */
-    /* A frontend may come back to its long cell. Nobody is left to time out any other. */
-    else if (session->orphaned && !session->frontend_work)
-        gw_interrupt_start(session, true);
+    else
+        gw_interrupt_orphan(session);
     return true;
 }

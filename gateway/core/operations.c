@@ -9,8 +9,8 @@ static void remove_all(gw_op *op)
     gw_session *session = op->session;
     const gw_body *body = &session->body;
     gw_session_close_workspace(session);
-    gw_launcher_remove(session->core->kernels.launcher, body->sandbox, body->volume,
-                       body->hibernation, gw_op_finish, op);
+    gw_storage_remove(session->core, body->sandbox, body->volume, body->hibernation, gw_op_finish,
+                      op);
 }
 
 static const gw_op_kind removal = {.name = "delete", .run = remove_all};
@@ -32,6 +32,10 @@ void gw_session_end(gw_session *session, const gw_caller *caller, const char *re
     /* On a full disk the record stays for now. Deleting is how room is made, and the next start
      * drops a record whose volume is gone. */
     session->core->unsynced = true;
+    if (!session->transient) {
+        gw_storage_mark_deleted(session->core, session->body.volume);
+        gw_storage_mark_deleted(session->core, session->body.hibernation);
+    }
     double cpu_seconds = gw_session_usage(session).cpu_seconds;
     gw_quota_retire(gateway, session->facts.tenant, cpu_seconds);
     gw_session_report(session, caller, "session.delete",
@@ -39,6 +43,7 @@ void gw_session_end(gw_session *session, const gw_caller *caller, const char *re
     gw_session_unlist(gw_session_hold(session));
     gw_fail(&error, 404, "session_not_found", "The session was deleted: %s.", reason);
     session->state_lost = true;
+    gw_journal_remove(session);
     gw_session_drop_kernel(session, "the session was deleted");
     gw_ops_cancel(session, &error);
     gw_cells_fail_queued(session, GW_CELL_DIED, "the session was deleted");
@@ -93,9 +98,8 @@ static void end_kernel(gw_op *op)
         gw_snapshot_release(&session->cells->guard);
     gw_session_drop_kernel(session, cause);
     gw_cells_fail_queued(session, GW_CELL_DIED, cause);
-    gw_session_clear_body(session);
     session->state_lost = false;
-    gw_session_store_anyway(session);
+    gw_session_clear_body(session);
     gw_op_finish(op, NULL);
 }
 
@@ -130,8 +134,7 @@ static void end_pause(gw_session *session, const gw_caller *caller)
     if (session->kernel)
         (void)gw_session_thaw(session, &ignored);
     gw_cells_hold_clock(session, false);
-    if (session->orphaned && !session->frontend_work)
-        gw_interrupt_start(session, true);
+    gw_interrupt_orphan(session);
     gw_session_wake_up(session);
 }
 

@@ -31,7 +31,8 @@ gw_pending *gw_pending_add(gw_session *session, kp_message *message, gw_client *
     gw_pending *self = gw_alloc(sizeof *self + route.size);
     *self = (gw_pending){.message = kp_message_hold(message),
                          .client = client,
-                         .route = {(char *)(self + 1), route.size}};
+                         .route = {(char *)(self + 1), route.size},
+                         .number = ++session->last_number};
     if (route.size)
         memcpy(self + 1, route.data, route.size);
     *session->pending_end = self;
@@ -41,19 +42,33 @@ gw_pending *gw_pending_add(gw_session *session, kp_message *message, gw_client *
     return self;
 }
 
+void gw_pending_unlist(gw_session *session, gw_pending *pending)
+{
+    gw_pending **link = &session->pending;
+    while (*link != pending)
+        link = &(*link)->next;
+    *link = pending->next;
+    if (!pending->next)
+        session->pending_end = link;
+    session->pending_count--;
+    session->pending_bytes -= pending->message->size;
+    gw_journal_add_end(session, pending->number);
+}
+
+void gw_pending_destroy(gw_pending **pending_p)
+{
+    kp_message_release(&(*pending_p)->message);
+    kp_message_release(&(*pending_p)->answer);
+    free(*pending_p);
+    *pending_p = NULL;
+}
+
 /* `cause` is NULL for one that ran its course. Handlers may do anything to the session. */
 static void close_pending(gw_session *session, gw_pending *self, const char *cause)
 {
     if (self == gw_pending_current(session))
         gw_interrupt_stop(session);
-    gw_pending **link = &session->pending;
-    while (*link != self)
-        link = &(*link)->next;
-    *link = self->next;
-    if (!self->next)
-        session->pending_end = link;
-    session->pending_count--;
-    session->pending_bytes -= self->message->size;
+    gw_pending_unlist(session, self);
     gw_session_use(session);
     gw_session_wake_up(session);
     if (!self->replied && expects_reply(self))
@@ -63,8 +78,7 @@ static void close_pending(gw_session *session, gw_pending *self, const char *cau
         gw_clients_announce(session, "idle", self->message->parts.header);
     if (self->cell)
         gw_cell_conclude(self->cell, cause);
-    kp_message_release(&self->message);
-    free(self);
+    gw_pending_destroy(&self);
 }
 
 void gw_pending_send(gw_session *session, gw_pending *pending)
@@ -88,6 +102,11 @@ static gw_pending *first_with(const gw_session *session, bool sent)
     while (self && self->sent != sent)
         self = self->next;
     return self;
+}
+
+bool gw_pending_any_sent(const gw_session *session)
+{
+    return first_with(session, true);
 }
 
 /* The interrupts for what an earlier gateway left running must not hit a new request. */
@@ -142,16 +161,48 @@ void gw_answer_prompt(gw_session *session, kp_span parent, kp_span value)
         (void)gw_kernel_send(session->kernel, reply);
 }
 
+void gw_pending_answer_prompts(gw_session *session)
+{
+    for (gw_pending *self = session->pending; self && session->kernel; self = self->next) {
+        if (!self->prompting || (self->client && !self->answer))
+            continue;
+        self->prompting = false;
+        if (!self->answer || !gw_kernel_send(session->kernel, self->answer))
+            gw_answer_prompt(session, (kp_span){0}, (kp_span){0});
+        kp_message_release(&self->answer);
+    }
+}
+
 void gw_pending_forget_client(gw_session *session, const gw_client *client)
 {
-    for (gw_pending *self = session->pending; self; self = self->next) {
-        if (self->client != client)
-            continue;
-        self->client = NULL;
-        if (self->prompting)
-            gw_answer_prompt(session, (kp_span){0}, (kp_span){0});
-        self->prompting = false;
-    }
+    for (gw_pending *self = session->pending; self; self = self->next)
+        if (self->client == client)
+            self->client = NULL;
+    gw_pending_answer_prompts(session);
+}
+
+void gw_pending_publish_death(gw_session *session, const char *cause)
+{
+    const gw_pending *self = gw_pending_current(session);
+    if (!self || self->replied || !kp_message_is(self->message, "execute_request"))
+        return;
+    kp_buffer_auto line = {0};
+    kp_buffer_format(&line, "The kernel died, and its variables are gone: %s", cause);
+    kp_buffer_auto content = {0};
+    kp_buffer_add_text(&content, "{\"ename\":\"KernelDied\",\"evalue\":");
+    kp_json_write_string(&content, kp_span_of(cause));
+    kp_buffer_add_text(&content, ",\"traceback\":[");
+    kp_json_write_string(&content, kp_buffer_span(&line));
+    kp_buffer_add_text(&content, "]}");
+    kp_draft draft = {KP_IOPUB,
+                      "error",
+                      session->facts.id,
+                      gw_unix_us(),
+                      .parent = self->message->parts.header,
+                      .content = kp_buffer_span(&content)};
+    kp_message_auto *error = NULL;
+    if (kp_message_compose(&draft, &error) == KP_OK)
+        gw_clients_publish(session, error);
 }
 
 /* Clients choose their ids and may repeat them. The kernel answers in order. */
@@ -172,7 +223,7 @@ static void take_prompt(gw_session *session, gw_pending *self, kp_message *promp
     kp_span line = {0};
     if (self && self->client) {
         self->prompting = true;
-        self->client->handlers->message(self->client->context, prompt, self->route);
+        gw_client_deliver(self->client, prompt, self->route);
         return;
     }
     if (self && self->own && !self->cell->verdict)
@@ -233,7 +284,7 @@ void gw_pending_route(void *session, kp_message *message)
     if (message->channel == KP_IOPUB)
         gw_clients_publish(owner, message);
     else if (self && self->client)
-        self->client->handlers->message(self->client->context, message, self->route);
+        gw_client_deliver(self->client, message, self->route);
     /* Each handler may have ended the session, and with it the request. */
     if (self && is_open(owner, self) && self->cell)
         gw_cell_take(self->cell, message);
@@ -247,8 +298,11 @@ void gw_pending_note_loss(void *session, kp_message *note)
 {
     gw_pending *self = find(session, note);
     kp_buffer_auto text = {0};
-    if (self && self->cell && kp_json_read_string(&text, kp_json_get(note->parts.content, "text")))
+    if (self && self->cell &&
+        kp_json_read_string(&text, kp_json_get(note->parts.content, "text"))) {
         kp_collector_mark_loss(self->cell->collector, text.data);
+        self->cell->saved_state = 0;
+    }
     gw_clients_publish(session, note);
 }
 
@@ -256,7 +310,7 @@ void gw_pending_settled(void *session)
 {
     gw_session *owner = gw_session_hold(session);
     if (owner->orphaned) {
-        owner->orphaned = false;
+        owner->orphaned = owner->frontend_work = false;
         gw_interrupt_stop(owner);
         gw_session_use(owner);
         gw_session_wake_up(owner);

@@ -1,28 +1,43 @@
 /* The cells that wait in the gateway, and the one of them that runs. */
 #include "gateway/access/quota.h"
 #include "gateway/core/internal.h"
+#include "gateway/store/history.h"
 
 #define MAX_WAIT_US (24LL * 3600 * GW_SECOND_US)
 /* A frontend's error makes the kernel skip what arrives in the next moment. */
 #define MAX_ABORTS 200
 #define RESEND_DELAY_MS 10
+#define HISTORY_WAIT_MS 50
+
+void gw_cell_dequeue(gw_cell *cell)
+{
+    gw_session *session = cell->session;
+    gw_cell **link = &session->cells;
+    while (*link != cell)
+        link = &(*link)->next;
+    *link = cell->next;
+    if (!cell->next)
+        session->cells_end = link;
+    session->cell_count--;
+    session->cell_bytes -= cell->bytes;
+    if (session->guarded == cell)
+        session->guarded = NULL;
+}
 
 static void leave(gw_cell *self)
 {
     gw_session *session = gw_session_hold(self->session);
-    gw_cell **link = &session->cells;
-    while (*link != self)
-        link = &(*link)->next;
-    *link = self->next;
-    if (!self->next)
-        session->cells_end = link;
-    session->cell_count--;
-    session->cell_bytes -= self->bytes;
-    if (session->guarded == self)
-        session->guarded = NULL;
+    gw_cell_dequeue(self);
     gw_session_wake_up(session);
     gw_cell_finish(self);
     gw_session_release(&session);
+}
+
+static void refuse(gw_cell *self, const char *cause)
+{
+    kp_collector_set_error(self->collector, "GatewayError", cause);
+    self->status = GW_CELL_ERROR;
+    leave(self);
 }
 
 static void fire(void *context)
@@ -37,6 +52,18 @@ static void fire(void *context)
     } else {
         gw_session_wake_up(self->session);
     }
+}
+
+void gw_cell_enqueue(gw_cell *cell)
+{
+    gw_session *session = cell->session;
+    cell->queued = true;
+    cell->bytes = cell->code.size + cell->stdin_lines.size + cell->directions.size;
+    gw_timer_init(&cell->timer, session->core->gateway->loop, fire, cell);
+    *session->cells_end = cell;
+    session->cells_end = &cell->next;
+    session->cell_count++;
+    session->cell_bytes += cell->bytes;
 }
 
 static bool admit(gw_session *session, const gw_cell_plan *plan, size_t bytes, gw_error *error)
@@ -69,19 +96,18 @@ gw_cell *gw_cell_submit(gw_session *session, const gw_caller *caller, const gw_c
                         : NULL;
     if (!self)
         return NULL;
-    self->queued = true;
-    self->bytes = bytes;
-    self->handlers = handlers;
-    self->context = context;
+    self->detached = plan->detached;
     self->rollback_on_error = plan->rollback_on_error;
     self->timeout_ms = plan->timeout_s > 0 ? (int64_t)(plan->timeout_s * 1000) + 1 : 0;
     kp_buffer_add(&self->stdin_lines, plan->stdin_lines);
     kp_buffer_add(&self->directions, plan->directions);
-    gw_timer_init(&self->timer, session->core->gateway->loop, fire, self);
-    *session->cells_end = self;
-    session->cells_end = &self->next;
-    session->cell_count++;
-    session->cell_bytes += bytes;
+    gw_cell_enqueue(self);
+    if (self->detached && !gw_journal_commit(session, error)) {
+        refuse(self, error->message);
+        return NULL;
+    }
+    self->handlers = handlers;
+    self->context = context;
     gw_session_touch(session);
     gw_session_unpause(session, caller);
     gw_session_wake_up(session);
@@ -91,7 +117,7 @@ gw_cell *gw_cell_submit(gw_session *session, const gw_caller *caller, const gw_c
 gw_cell *gw_cell_find(gw_session *session, const char *id)
 {
     gw_cell *self = session->cells;
-    while (self && strcmp(self->id, id) != 0)
+    while (self && (self->reported || strcmp(self->id, id) != 0))
         self = self->next;
     return self;
 }
@@ -111,6 +137,14 @@ void gw_cell_cancel(gw_cell *cell)
     gw_interrupt_start(cell->session, true);
 }
 
+int64_t gw_cell_time_left_ms(const gw_cell *cell)
+{
+    if (cell->status != GW_CELL_RUNNING || !gw_timer_is_running(&cell->timer))
+        return cell->timeout_ms;
+    int64_t left_ms = cell->timeout_ms - (gw_clock_us() - cell->timer_started_us) / 1000;
+    return left_ms > 0 ? left_ms : 1;
+}
+
 void gw_cells_hold_clock(gw_session *session, bool held)
 {
     gw_cell *self = session->cells;
@@ -120,13 +154,11 @@ void gw_cells_hold_clock(gw_session *session, bool held)
         gw_interrupt_start(session, session->interrupt.insist);
     if (!self || self->status != GW_CELL_RUNNING || self->verdict || !self->timeout_ms)
         return;
-    int64_t now_us = gw_clock_us();
-    if (held) {
-        int64_t left_ms = self->timeout_ms - (now_us - self->timer_started_us) / 1000;
-        self->timeout_ms = left_ms > 0 ? left_ms : 1;
+    self->timeout_ms = gw_cell_time_left_ms(self);
+    if (held || !session->kernel) {
         gw_timer_stop(&self->timer);
     } else {
-        self->timer_started_us = now_us;
+        self->timer_started_us = gw_clock_us();
         gw_timer_start(&self->timer, self->timeout_ms);
     }
 }
@@ -160,13 +192,6 @@ static kp_status compose(const gw_cell *self, kp_message **out)
                       .metadata = kp_buffer_span(&metadata),
                       .content = kp_buffer_span(&content)};
     return content.status != KP_OK ? content.status : kp_message_compose(&draft, out);
-}
-
-static void refuse(gw_cell *self, const char *cause)
-{
-    kp_collector_set_error(self->collector, "GatewayError", cause);
-    self->status = GW_CELL_ERROR;
-    leave(self);
 }
 
 static void send_cell(gw_cell *self)
@@ -218,7 +243,9 @@ void gw_cells_dispatch(gw_session *session)
     if (!self || self->status != GW_CELL_QUEUED || gw_timer_is_running(&self->timer) ||
         !session->kernel || session->orphaned || gw_pending_current(session))
         return;
-    if (self->rollback_on_error && !self->guard)
+    if (gw_history_is_behind(session->core->gateway->history))
+        gw_timer_start(&self->timer, HISTORY_WAIT_MS);
+    else if (self->rollback_on_error && !self->guard)
         gw_op_add(session, &guard_kind, &self->caller, true, NULL, NULL);
     else
         send_cell(self);
@@ -226,7 +253,9 @@ void gw_cells_dispatch(gw_session *session)
 
 static void undone(void *context, const gw_error *error)
 {
-    gw_cell *self = context;
+    gw_cell *self = ((gw_session *)context)->cells;
+    if (!self) /* The gateway stops, and the next one does it. */
+        return;
     self->undoing = false;
     self->rolled_back = !error;
     if (error)
@@ -236,16 +265,28 @@ static void undone(void *context, const gw_error *error)
 
 static void undo(gw_op *op)
 {
-    const gw_cell *self = op->context;
-    if (self->guard)
+    if (op->session->cells->guard)
         gw_op_rollback.run(op);
     else
         gw_op_finish(op, NULL);
 }
 
+void gw_cell_undo(gw_cell *cell)
+{
+    static const gw_op_kind kind = {.name = "rollback", .run = undo};
+    if (!cell->guard) {
+        cell->undoing = false;
+        leave(cell);
+        return;
+    }
+    cell->undoing = true;
+    cell->guard->keeps_history = cell->reported;
+    gw_op_add(cell->session, &kind, &cell->caller, true, undone, cell->session)->snapshot =
+        gw_snapshot_hold(cell->guard);
+}
+
 void gw_cell_conclude(gw_cell *cell, const char *cause)
 {
-    static const gw_op_kind undo_kind = {.name = "rollback", .run = undo};
     gw_session *session = cell->session;
     gw_error ignored;
     gw_timer_stop(&cell->timer);
@@ -259,21 +300,21 @@ void gw_cell_conclude(gw_cell *cell, const char *cause)
     gw_cell_judge(cell, session->core->stopping ? GW_CELL_INTERRUPTED : GW_CELL_DIED, cause);
     if (!cell->queued) {
         gw_cell_finish(cell);
-    } else if (cell->guard && cell->status != GW_CELL_OK && gw_session_check(session, &ignored)) {
-        cell->undoing = true;
-        gw_op_add(session, &undo_kind, &cell->caller, true, undone, cell)->snapshot =
-            gw_snapshot_hold(cell->guard);
+    } else if ((cell->status != GW_CELL_OK || cell->cut_off) &&
+               gw_session_check(session, &ignored)) {
+        gw_cell_undo(cell);
     } else {
         leave(cell);
     }
 }
 
-void gw_cells_fail_queued(gw_session *session, gw_cell_status status, const char *cause)
+static void fail_queued(gw_session *session, bool detached_too, gw_cell_status status,
+                        const char *cause)
 {
     gw_session_hold(session);
     /* Handlers may add cells, and those are not meant. */
     for (gw_cell *self = session->cells; self; self = self->next)
-        self->doomed = self->status == GW_CELL_QUEUED;
+        self->doomed = self->status == GW_CELL_QUEUED && (detached_too || !self->detached);
     for (gw_cell *self = session->cells; self;) {
         if (self->doomed) {
             gw_cell_judge(self, status, cause);
@@ -284,6 +325,16 @@ void gw_cells_fail_queued(gw_session *session, gw_cell_status status, const char
         }
     }
     gw_session_release(&session);
+}
+
+void gw_cells_fail_queued(gw_session *session, gw_cell_status status, const char *cause)
+{
+    fail_queued(session, true, status, cause);
+}
+
+void gw_cells_fail_awaited(gw_session *session, gw_cell_status status, const char *cause)
+{
+    fail_queued(session, false, status, cause);
 }
 
 void gw_cells_check(gw_session *session, int64_t now_us)

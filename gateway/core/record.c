@@ -4,6 +4,12 @@
 #include "gateway/store/records.h"
 #include "sandbox/smallfile.h"
 
+static void add_own_times(const gw_session *self, json_t *record)
+{
+    json_object_set_new(record, "own_idle_timeout", json_boolean(self->own_times.idle_timeout));
+    json_object_set_new(record, "own_ttl", json_boolean(self->own_times.ttl));
+}
+
 static json_t *make_record(const gw_session *self)
 {
     const gw_session_facts *facts = &self->facts;
@@ -24,6 +30,7 @@ static json_t *make_record(const gw_session *self)
                   "frontend_work", self->frontend_work, "cpu_us", (json_int_t)self->past_cpu_us,
                   "disk_bytes", (json_int_t)self->disk_bytes, "notes", self->notes));
     json_object_update(record, rest);
+    add_own_times(self, record);
     return record;
 }
 
@@ -93,13 +100,29 @@ static void load_facts(gw_session *self, const json_t *record)
     facts->exit_reason = gw_copy_text(json_string_value(json_object_get(record, "exit_reason")));
     facts->created_unix_us = number(record, "created_unix_us");
     facts->last_activity_unix_us = number(record, "last_activity_unix_us");
-    facts->expires_unix_us = number(record, "expires_unix_us");
-    facts->idle_timeout_s = json_number_value(json_object_get(record, "idle_timeout_s"));
+}
+
+/* A record that does not tell whose its times are keeps them, unless they are today's settings. */
+static void load_times(gw_session *self, const json_t *record)
+{
+    const gw_config *config = self->core->gateway->config;
+    gw_session_facts *facts = &self->facts;
+    double idle_s = json_number_value(json_object_get(record, "idle_timeout_s"));
+    const json_t *own_idle = json_object_get(record, "own_idle_timeout");
+    self->own_times.idle_timeout =
+        own_idle ? json_is_true(own_idle) : idle_s != config->idle_timeout_s;
+    self->own_times.ttl = !json_is_false(json_object_get(record, "own_ttl"));
+    facts->idle_timeout_s = self->own_times.idle_timeout ? idle_s : config->idle_timeout_s;
+    if (self->own_times.ttl)
+        facts->expires_unix_us = number(record, "expires_unix_us");
+    else if (config->ttl_s > 0)
+        facts->expires_unix_us = facts->created_unix_us + (int64_t)(config->ttl_s * GW_SECOND_US);
 }
 
 static void load(gw_session *self, const json_t *record)
 {
     load_facts(self, record);
+    load_times(self, record);
     gw_body *body = &self->body;
     gw_id_copy(body->volume, sb_json_text(record, "volume"));
     gw_id_copy(body->sandbox, sb_json_text(record, "sandbox"));
@@ -126,7 +149,14 @@ bool gw_sessions_load(gw_core *core, gw_error *error)
     json_object_foreach (records, id, record) {
         if (!gw_record_is_readable(record, "session", id, error))
             return false;
-        load(gw_session_new(core, id), record);
+        gw_session *session = gw_session_new(core, id);
+        load(session, record);
+        if (json_object_get(record, "own_ttl"))
+            continue;
+        /* Whose its times are can be told only until the settings change. */
+        add_own_times(session, record);
+        gw_error ignored; /* The next start tries again. */
+        (void)gw_records_put(core->gateway->records, "session", id, record, &ignored);
     }
     return records;
 }

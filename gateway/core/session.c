@@ -18,15 +18,17 @@ const char *gw_state_name(gw_state state)
 gw_session *gw_session_new(gw_core *core, const char *id)
 {
     gw_session *self = gw_alloc(sizeof *self);
-    *self = (gw_session){.core = core,
-                         .previous = core->last,
-                         .serial = ++core->serial,
-                         .holds = 1,
-                         .notes = json_object(),
-                         .workspace = -1,
-                         .cells_end = &self->cells,
-                         .pending_end = &self->pending,
-                         .last_used_us = gw_clock_us()};
+    *self = (gw_session){
+        .core = core,
+        .previous = core->last,
+        .serial = ++core->serial,
+        .holds = 1,
+        .notes = json_object(),
+        .workspace = -1,
+        .cells_end = &self->cells,
+        .pending_end = &self->pending,
+        .journal = {.file = GW_LOGFILE_CLOSED, .batch.limit = GW_JOURNAL_MAX_BATCH_BYTES},
+        .last_used_us = gw_clock_us()};
     gw_id_copy(self->facts.id, id);
     gw_timer_init(&self->advance, core->gateway->loop, gw_session_advance, self);
     gw_interrupt_init(self);
@@ -62,6 +64,8 @@ void gw_session_release(gw_session **session_p)
         return;
     gw_timer_stop(&self->advance);
     gw_interrupt_stop(self);
+    gw_journal_release(&self->journal);
+    gw_position_destroy(&self->position);
     if (self->workspace >= 0)
         close(self->workspace);
     json_decref(self->facts.env);
@@ -159,6 +163,10 @@ gw_state gw_session_state(const gw_session *session)
 {
     if (session->facts.deleted)
         return GW_DEAD;
+    /* A kernel that an earlier gateway left at work, or with clients, is about to be back. */
+    if (!session->kernel && !session->paused &&
+        (gw_pending_any_sent(session) || (session->position && *session->body.sandbox)))
+        return gw_session_is_busy(session) ? GW_BUSY : GW_IDLE;
     bool on_its_way = (session->running && session->running->source) ||
                       (session->ops && session->ops->kind->is_start);
     if (session->creating || (!session->kernel && on_its_way))
@@ -291,9 +299,12 @@ bool gw_session_set_ttl(gw_session *session, const gw_caller *caller, double ttl
     if (!gw_session_check(session, error))
         return false;
     int64_t before = session->facts.expires_unix_us;
+    bool was_own = session->own_times.ttl;
+    session->own_times.ttl = true;
     session->facts.expires_unix_us = ttl_s > 0 ? gw_unix_us() + (int64_t)(ttl_s * GW_SECOND_US) : 0;
     if (!gw_session_store(session, error)) {
         session->facts.expires_unix_us = before;
+        session->own_times.ttl = was_own;
         return false;
     }
     gw_session_report(session, caller, "session.ttl", json_pack("{sf}", "ttl", ttl_s));

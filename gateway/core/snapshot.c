@@ -20,7 +20,7 @@ static bool has_text(const gw_snapshot *self, const char *name, const char *text
     return !strcmp(sb_json_text(self->record, name), text);
 }
 
-static gw_snapshot *make(gw_core *core, const char *id, json_t *record)
+gw_snapshot *gw_snapshot_make(gw_core *core, const char *id, json_t *record)
 {
     gw_snapshot *self = gw_alloc(sizeof *self), **end = &core->snapshots;
     *self = (gw_snapshot){.core = core, .holds = 1, .record = gw_must(record)};
@@ -53,9 +53,18 @@ void gw_snapshot_release(gw_snapshot **snapshot_p)
     *snapshot_p = NULL;
     if (!self || --self->holds > 0)
         return;
-    gw_history_drop(self->core->gateway->history, self->id);
-    gw_launcher_remove(self->core->kernels.launcher, NULL, NULL, self->id, NULL, NULL);
+    if (!self->forgotten) {
+        gw_history_drop(self->core->gateway->history, self->id);
+        gw_storage_remove(self->core, NULL, NULL, self->id, NULL, NULL);
+    }
     forget(self);
+}
+
+void gw_snapshot_forget(gw_snapshot **snapshot_p)
+{
+    if (*snapshot_p)
+        (*snapshot_p)->forgotten = true;
+    gw_snapshot_release(snapshot_p);
 }
 
 bool gw_snapshots_load(gw_core *core, gw_error *error)
@@ -66,7 +75,7 @@ bool gw_snapshots_load(gw_core *core, gw_error *error)
     json_object_foreach (records, id, record) {
         if (!gw_record_is_readable(record, "snapshot", id, error))
             return false;
-        make(core, id, json_incref(record))->stored = true;
+        gw_snapshot_make(core, id, json_incref(record))->stored = true;
     }
     return records;
 }
@@ -155,6 +164,7 @@ static bool discard(gw_snapshot *self, const gw_caller *caller, const char *even
     if (!gw_records_delete(self->core->gateway->records, "snapshot", self->id, error) &&
         error->status != 507)
         return false;
+    gw_storage_mark_deleted(self->core, self->id);
     report(self, caller, event);
     self->stored = false;
     gw_snapshot_release(&self);
@@ -237,14 +247,15 @@ void gw_snapshot_save(gw_op *op, bool durable, gw_done *then)
     char id[KP_UUID_SIZE];
     kp_uuid_make(id);
     op->then = then;
-    op->snapshot = make(
+    op->snapshot = gw_snapshot_make(
         session->core, id,
         json_pack("{si sn ss ss ss so sO sO sO sI}", "format", GW_RECORD_FORMAT, "name", "session",
                   facts->id, "template", facts->template_name, "tenant", facts->tenant, "limits",
                   sb_limits_to_json(&facts->limits), "env", facts->env, "allow", facts->allow,
                   "imprint", session->body.imprint, "created_unix_us", (json_int_t)gw_unix_us()));
     gw_history_copy(session->core->gateway->history, facts->id, id);
-    gw_kernel_save(session->kernel, id, SB_WITH_WORKSPACE | (durable ? SB_DURABLE : 0U), saved, op);
+    gw_kernel_save(session->kernel, id, SB_WITH_WORKSPACE | (durable ? SB_DURABLE : SB_DISPOSABLE),
+                   saved, op);
 }
 
 typedef struct {

@@ -92,7 +92,8 @@ static void booted(void *context)
 {
     gw_template *self = context;
     kp_uuid_make(self->draft);
-    gw_kernel_save(self->booting, self->draft, SB_WITH_WORKSPACE | SB_DURABLE, saved, self);
+    gw_kernel_save(self->booting, self->draft, SB_WITH_WORKSPACE | SB_DURABLE | SB_DISPOSABLE,
+                   saved, self);
 }
 
 static void boot_failed(void *context, const gw_error *why)

@@ -9,7 +9,6 @@
 #define HIBERNATION_RETRY_US (60 * GW_SECOND_US)
 /* A session that was just used is about to be used again, whatever the pressure. */
 #define LEAST_REST_US GW_SECOND_US
-#define LONG_CELL_US GW_SECOND_US
 /* A kernel that takes longer to say whether it works is taken to work. */
 #define COUNT_LIMIT_US (2 * GW_SECOND_US)
 #define MAX_EVICTIONS 4
@@ -94,17 +93,6 @@ static void rest(gw_session *self, int64_t now_us)
     }
 }
 
-/* Stored, so that the next gateway knows not to interrupt it. */
-static void note_frontend_work(gw_session *self, int64_t now_us)
-{
-    const gw_pending *current = gw_pending_current(self);
-    bool working = current && !current->own && now_us - current->sent_us > LONG_CELL_US;
-    if (self->kernel && !self->orphaned && working != self->frontend_work) {
-        self->frontend_work = working;
-        gw_session_store_anyway(self);
-    }
-}
-
 static void look_after(gw_session *self, int64_t now_us, int64_t unix_us)
 {
     const gw_session_facts *facts = &self->facts;
@@ -118,10 +106,12 @@ static void look_after(gw_session *self, int64_t now_us, int64_t unix_us)
     } else {
         if (self->kernel && !gw_kernel_is_frozen(self->kernel))
             gw_kernel_check_memory(self->kernel);
-        note_frontend_work(self, now_us);
+        if (!self->kernel && self->pending)
+            gw_session_wake_up(self); /* It may be time for another try. */
         rest(self, now_us);
         gw_cells_check(self, now_us);
         gw_pending_check(self, now_us);
+        gw_journal_check(self, now_us);
     }
 }
 

@@ -20,6 +20,7 @@
 typedef struct entry {
     TAILQ_ENTRY(entry) link;
     kp_message *message;
+    uint64_t number;
     uint64_t end; /* In the socket's stream, once sent. */
     bool is_notice;
     size_t route_size;
@@ -165,12 +166,13 @@ void gw_backlog_clear(gw_backlog *backlog)
         gw_backlog_pop(backlog);
 }
 
-bool gw_backlog_push(gw_backlog *backlog, kp_message *message, kp_span route)
+bool gw_backlog_push(gw_backlog *backlog, kp_message *message, kp_span route, uint64_t number)
 {
     if (backlog->waiting_bytes > 2 * backlog->limit_bytes)
         return false;
     entry *item = gw_alloc(sizeof *item + route.size);
     item->message = kp_message_hold(message);
+    item->number = number;
     item->route_size = route.size;
     if (route.size)
         memcpy(item->route, route.data, route.size);
@@ -187,6 +189,20 @@ kp_message *gw_backlog_peek(const gw_backlog *backlog, kp_span *route)
         return NULL;
     *route = route_of(item);
     return item->message;
+}
+
+uint64_t gw_backlog_first_number(const gw_backlog *backlog)
+{
+    return TAILQ_EMPTY(&backlog->waiting) ? 0 : TAILQ_FIRST(&backlog->waiting)->number;
+}
+
+void gw_backlog_list(const gw_backlog *backlog, gw_client_visit *visit, void *visitor)
+{
+    const entry *item;
+    TAILQ_FOREACH (item, &backlog->sent, link)
+        visit(visitor, item->message, item->number);
+    TAILQ_FOREACH (item, &backlog->waiting, link)
+        visit(visitor, item->message, item->number);
 }
 
 void gw_backlog_pop(gw_backlog *backlog)
@@ -208,7 +224,7 @@ void gw_backlog_fill(gw_backlog *backlog, gw_websocket *websocket)
         forget_sent(backlog, gw_websocket_acknowledged(websocket));
     while (!TAILQ_EMPTY(&backlog->waiting) && gw_websocket_has_room(websocket)) {
         entry *item = take_waiting(backlog, TAILQ_FIRST(&backlog->waiting));
-        item->end = gw_websocket_put(websocket, item->message);
+        item->end = gw_websocket_put(websocket, item->message, item->number);
         TAILQ_INSERT_TAIL(&backlog->sent, item, link);
         backlog->sent_bytes += cost_of(item);
     }

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "gateway/base/metrics.h"
+#include "gateway/core/client.h"
 #include "gateway/websocket/websocket.h"
 
 /* What a peer may fall behind by. One that is connected gets a largest message on top. */
@@ -18,11 +19,15 @@ void gw_backlog_set_limit(gw_backlog *backlog, size_t limit_bytes);
 void gw_backlog_clear(gw_backlog *backlog);
 
 /* Holds the message and copies the route. False, with nothing added, if what cannot be dropped
- * fills twice the limit. */
-bool gw_backlog_push(gw_backlog *backlog, kp_message *message, kp_span route);
+ * fills twice the limit. `number` is for a socket's receipt, or zero. */
+bool gw_backlog_push(gw_backlog *backlog, kp_message *message, kp_span route, uint64_t number);
 /* The oldest message, or NULL. It and its route are borrowed until the next change. */
 kp_message *gw_backlog_peek(const gw_backlog *backlog, kp_span *route);
 void gw_backlog_pop(gw_backlog *backlog);
+/* Of the oldest message that waits, or zero. */
+uint64_t gw_backlog_first_number(const gw_backlog *backlog);
+/* Visits all that it holds, oldest first, with what was sent and may not have arrived. */
+void gw_backlog_list(const gw_backlog *backlog, gw_client_visit *visit, void *visitor);
 /* Whether the oldest and the newest message go different ways. */
 bool gw_backlog_has_other_route(const gw_backlog *backlog);
 

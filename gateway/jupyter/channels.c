@@ -1,8 +1,11 @@
 #include "gateway/jupyter/channels.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "gateway/base/log.h"
 #include "gateway/base/memory.h"
@@ -12,6 +15,10 @@
 #include "gateway/jupyter/linger.h"
 #include "gateway/jupyter/prompt.h"
 #include "gateway/websocket/handshake.h"
+#include "sandbox/image/tree.h"
+#include "sandbox/smallfile.h"
+
+#define RECEIPTS "receipts"
 
 /* It lives while it has a client of the core, a socket or an upgrade under way. */
 typedef struct gw_channel {
@@ -22,6 +29,8 @@ typedef struct gw_channel {
     char name[KP_MAX_NAME_BYTES + 1]; /* The session_id. Without one there is no coming back. */
     gw_client *client;
     gw_backlog *backlog;
+    gw_receipt *receipt; /* For one with a name. */
+    uint64_t last_number;
     gw_socket *socket;
     gw_websocket *websocket;
     bool replaced; /* The socket is making way for a newer one. */
@@ -61,6 +70,9 @@ static void free_channel(channel *self)
     release_socket(self);
     gw_timer_stop(&self->away_timer);
     gw_timer_stop(&self->prompt_timer);
+    if (self->receipt && !self->door->stopping)
+        gw_receipt_remove(self->receipt);
+    gw_receipt_destroy(&self->receipt);
     gw_backlog_destroy(&self->backlog);
     kp_message_release(&self->prompt);
     gw_session_release(&self->session);
@@ -89,7 +101,8 @@ static void on_kernel_message(void *context, kp_message *message, kp_span route)
     channel *self = context;
     if (self->restarts && kp_message_is_status(message, "restarting"))
         return;
-    if (!gw_backlog_push(self->backlog, message, route)) {
+    self->last_number = gw_client_message_number(self->client);
+    if (!gw_backlog_push(self->backlog, message, route, self->last_number)) {
         gw_client_detach(&self->client);
         gw_backlog_clear(self->backlog);
         wind_up(self, GW_CLOSE_TRY_LATER, "this client fell too far behind, and lost messages");
@@ -113,6 +126,17 @@ static void on_ended(void *context, const gw_error *why)
     gw_close_code code = why->status == 404 ? GW_CLOSE_NORMAL : GW_CLOSE_RESTARTING;
     wind_up(self, revoked ? GW_CLOSE_POLICY : code, why->message);
 }
+
+/* An open prompt is listed even if the peer has it, since its input may have to be ended. */
+static void on_list(void *context, gw_client_visit *visit, void *visitor)
+{
+    channel *self = context;
+    if (self->prompt)
+        visit(visitor, self->prompt, 0);
+    gw_backlog_list(self->backlog, visit, visitor);
+}
+
+static const gw_client_handlers client_handlers = {on_kernel_message, on_ended, on_list};
 
 static void on_prompt_time(void *context)
 {
@@ -176,8 +200,20 @@ static void on_client_message(void *context, kp_message *message)
 static void on_fill(void *context)
 {
     channel *self = context;
-    if (!self->replaced)
-        gw_backlog_fill(self->backlog, self->websocket);
+    if (self->replaced)
+        return;
+    if (self->client && gw_backlog_first_number(self->backlog))
+        gw_client_commit(self->client);
+    gw_backlog_fill(self->backlog, self->websocket);
+}
+
+/* For the end of a socket: what the peer did not get is sent again on the next one. */
+static void rewind_backlog(channel *self)
+{
+    gw_backlog_rewind(self->backlog, gw_websocket_delivered(self->websocket));
+    uint64_t first = gw_backlog_first_number(self->backlog);
+    if (self->receipt)
+        gw_receipt_reset(self->receipt, first ? first - 1 : self->last_number);
 }
 
 static void on_closed(void *context, unsigned code, const char *reason)
@@ -187,7 +223,7 @@ static void on_closed(void *context, unsigned code, const char *reason)
     snprintf(number, sizeof number, "%u", code);
     gw_log(GW_LOG_DEBUG, "websocket.close", "session", gw_session_facts_of(self->session)->id,
            "code", number, "reason", reason);
-    gw_backlog_rewind(self->backlog, gw_websocket_delivered(self->websocket));
+    rewind_backlog(self);
     release_socket(self);
     self->prompt_wait_ms =
         code == GW_CLOSE_ABNORMAL ? GW_PROMPT_AFTER_LOSS_MS : GW_PROMPT_AFTER_CLOSE_MS;
@@ -197,7 +233,7 @@ static void on_closed(void *context, unsigned code, const char *reason)
 /* The old socket is likely half dead, so nothing waits for it. */
 static void replace_socket(channel *self)
 {
-    gw_backlog_rewind(self->backlog, gw_websocket_delivered(self->websocket));
+    rewind_backlog(self);
     self->replaced = true;
     gw_websocket_close(self->websocket, GW_CLOSE_NORMAL, "a newer socket has this session_id");
     gw_websocket_flush(self->websocket);
@@ -215,7 +251,8 @@ static void take_socket(channel *self, gw_socket *socket, kp_framing framing, kp
                                     .max_message_bytes = max_message_bytes(self),
                                     .early = early,
                                     .handlers = &handlers,
-                                    .context = self};
+                                    .context = self,
+                                    .receipt = self->receipt};
     self->socket = socket;
     self->websocket = gw_websocket_new(self->door->gateway->loop, &plan);
     if (!self->websocket)
@@ -253,10 +290,9 @@ static channel *find_channel(gw_jupyter *door, const gw_session *session, const 
     return NULL;
 }
 
-static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_caller *caller,
-                            const char *name, gw_error *error)
+static channel *make_channel(gw_jupyter *door, gw_session *session, const gw_caller *caller,
+                             const char *name)
 {
-    static const gw_client_handlers handlers = {on_kernel_message, on_ended};
     channel *self = gw_alloc(sizeof *self);
     self->door = door;
     self->session = gw_session_hold(session);
@@ -267,11 +303,74 @@ static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_call
     gw_timer_init(&self->away_timer, door->gateway->loop, on_away_time, self);
     gw_timer_init(&self->prompt_timer, door->gateway->loop, on_prompt_time, self);
     TAILQ_INSERT_TAIL(&door->channels, self, link);
-    self->client = gw_client_attach(session, caller, &handlers, self, error);
-    if (self->client)
-        return self;
-    free_channel(self);
-    return NULL;
+    return self;
+}
+
+static sb_path receipt_path(const gw_client *client)
+{
+    return sb_path_of(RECEIPTS "/%s", gw_client_facts_of(client)->id);
+}
+
+static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_caller *caller,
+                            const char *name, gw_error *error)
+{
+    channel *self = make_channel(door, session, caller, name);
+    self->client = gw_client_attach(session, caller, &client_handlers, self, error);
+    if (!self->client) {
+        free_channel(self);
+        return NULL;
+    }
+    if (*name) {
+        gw_client_keep(self->client, name);
+        self->receipt = gw_receipt_new(receipt_path(self->client).text, 0);
+    }
+    return self;
+}
+
+/* A client of an earlier gateway is away, and has missed all that came after its receipt. */
+static void adopt(gw_jupyter *door, gw_session *session, gw_client *client)
+{
+    const gw_client_facts *facts = gw_client_facts_of(client);
+    channel *self = make_channel(door, session, &facts->caller, facts->name);
+    uint64_t delivered = self->last_number = gw_receipt_read(receipt_path(client).text);
+    self->client = client;
+    self->receipt = gw_receipt_new(receipt_path(client).text, delivered);
+    gw_client_adopt(client, &client_handlers, self, delivered);
+    gw_backlog_set_limit(self->backlog, GW_BACKLOG_BYTES + max_message_bytes(self));
+    self->upgrades++; /* So that it is not freed under this loop. */
+    for (kp_message *message; self->client && (message = gw_client_take_missed(client));) {
+        if (gw_client_message_number(client) > delivered)
+            on_kernel_message(self, message, (kp_span){0});
+        else
+            gw_prompt_track(&self->prompt, message);
+        kp_message_release(&message);
+    }
+    self->upgrades--;
+    if (!self->client) {
+        free_channel(self);
+        return;
+    }
+    gw_timer_start(&self->away_timer, GW_AWAY_MS);
+    watch_prompt(self);
+}
+
+void gw_channels_start(gw_jupyter *door)
+{
+    json_auto_t *adopted = json_object();
+    for (gw_session *each = NULL; (each = gw_session_next(door->gateway, GW_SELF, each));) {
+        for (gw_client *client; (client = gw_client_find_unadopted(each));) {
+            json_object_set_new(adopted, gw_client_facts_of(client)->id, json_true());
+            adopt(door, each, client);
+        }
+    }
+    /* Without the folder, messages are still sent, and a restart may repeat some. */
+    (void)mkdir(RECEIPTS, 0700);
+    SB_TREE_FD folder = open(RECEIPTS, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    SB_TREE_NAMES names = {0};
+    (void)sb_tree_list(folder, &names);
+    for (size_t i = 0; i < names.count; i++)
+        if (!json_object_get(adopted, names.items[i]))
+            (void)unlinkat(folder, names.items[i], 0);
 }
 
 /* RFC 6455 section 4.2.1. */

@@ -40,6 +40,7 @@ static void *start(gw_gateway *gateway, gw_error *error)
     door->gateway = gateway;
     TAILQ_INIT(&door->channels);
     LIST_INIT(&door->countdowns);
+    gw_channels_start(door);
     for (gw_session *each = NULL; (each = gw_session_next(gateway, GW_SELF, each));)
         gw_linger_await_client(door, each);
     return door;

@@ -35,21 +35,44 @@ void gw_kernel_fail(gw_kernel *kernel, const gw_error *why)
     gw_timer_start(&kernel->wind_up, 0);
 }
 
-void gw_kernel_die(gw_kernel *kernel, const char *format, ...)
+__attribute__((format(printf, 3, 0))) static void fail_with(gw_kernel *self, bool dead,
+                                                            const char *format, va_list arguments)
 {
+    if (!gw_kernel_is_alive(self))
+        return;
     gw_error why = {0};
     char cause[sizeof why.message];
+    vsnprintf(cause, sizeof cause, format, arguments);
+    /* Exit codes do not tell: whichever process the host picks, others fail in their own way. */
+    bool out_of_memory = sb_cgroup_oom_kills(&self->cgroup) > 0;
+    if (out_of_memory)
+        gw_fail(&why, 400, "memory_too_small", "out of memory: limit %lld MB",
+                (long long)self->request.limits.memory_mb);
+    else
+        gw_fail(&why, 503, self->started ? "kernel_died" : "start_failed", "%s", cause);
+    self->dead = dead || out_of_memory || self->exiting;
+    gw_kernel_fail(self, &why);
+}
+
+void gw_kernel_die(gw_kernel *kernel, const char *format, ...)
+{
     va_list arguments;
     va_start(arguments, format);
-    vsnprintf(cause, sizeof cause, format, arguments);
+    fail_with(kernel, false, format, arguments);
     va_end(arguments);
-    /* Exit codes do not tell: whichever process the host picks, others fail in their own way. */
-    if (gw_kernel_is_alive(kernel) && sb_cgroup_oom_kills(&kernel->cgroup) > 0)
-        gw_fail(&why, 400, "memory_too_small", "out of memory: limit %lld MB",
-                (long long)kernel->request.limits.memory_mb);
-    else
-        gw_fail(&why, 503, kernel->started ? "kernel_died" : "start_failed", "%s", cause);
-    gw_kernel_fail(kernel, &why);
+}
+
+void gw_kernel_report_dead(gw_kernel *kernel, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fail_with(kernel, true, format, arguments);
+    va_end(arguments);
+}
+
+bool gw_kernel_is_dead(const gw_kernel *kernel)
+{
+    return kernel->dead;
 }
 
 void gw_kernel_check_memory(gw_kernel *kernel)
@@ -187,6 +210,7 @@ gw_kernel *gw_kernel_launch(gw_kernels *kernels, const gw_kernel_plan *plan,
                         .imprint = gw_must(json_deep_copy(plan->imprint)),
                         .argv = cold ? json_incref((json_t *)plan->argv) : NULL,
                         .seed = cold ? json_incref((json_t *)plan->seed) : NULL,
+                        .position = plan->position ? gw_position_new(plan->position) : NULL,
                         .copy = plan->copy,
                         .fresh = plan->fresh,
                         .may_be_busy = plan->may_be_busy,

@@ -9,6 +9,7 @@
 
 #include "gateway/gateway.h"
 #include "gateway/kernel/launcher.h"
+#include "gateway/kernel/position.h"
 #include "kernelproto/message.h"
 #include "sandbox/link.h"
 
@@ -34,7 +35,16 @@ typedef struct {
     void (*accepted)(void *context, sb_channel *channel);
     void (*settled)(void *context);
     void (*counted)(void *context, bool working);
+    /* Bytes are about to go to the sandbox. A position that is to be resumed must be saved now. */
+    void (*writing)(void *context);
 } gw_kernel_handlers;
+
+/* How the connections of a ready kernel relate to the position in its plan. */
+typedef enum {
+    GW_RECONNECTED, /* They are new, so messages may be missing. */
+    GW_RESUMED,     /* They go on from there. */
+    GW_OUTDATED,    /* They are new, and the kernel was sent more than the position tells. */
+} gw_continuity;
 
 /* Everything in it is copied. */
 typedef struct {
@@ -44,6 +54,7 @@ typedef struct {
     const char *sandbox;  /* One that is running already, or NULL. */
     const char *snapshot; /* One to restore, or NULL. */
     const json_t *imprint;
+    const gw_position *position; /* Where an earlier gateway left either of those, or NULL. */
     /* With neither of those, the kernel's command line, and code for it to run first. */
     const json_t *argv, *seed;
     bool copy;  /* Other kernels come from the same snapshot, so this one needs its own key. */
@@ -69,6 +80,8 @@ void gw_kernel_fail(gw_kernel *kernel, const gw_error *why);
 /* The same after a grace period, for a kernel that should be exiting. */
 void gw_kernel_expect_exit(gw_kernel *kernel);
 bool gw_kernel_is_ending(const gw_kernel *kernel);
+/* Whether its failure shows that it is dead. After any other, the sandbox may well live on. */
+bool gw_kernel_is_dead(const gw_kernel *kernel);
 /* No handler is called again. `done`, which may be NULL, follows when the sandbox is gone. */
 void gw_kernel_destroy(gw_kernel **kernel_p, gw_done *done, void *context);
 /* The same, but the sandbox stays. */
@@ -81,6 +94,12 @@ const sb_cgroup *gw_kernel_cgroup(const gw_kernel *kernel);
 /* Borrowed until the kernel is destroyed. */
 int gw_kernel_workspace(const gw_kernel *kernel);
 int gw_kernel_take_workspace(gw_kernel *kernel);
+
+/* Borrowed. NULL until all its sockets are connected. */
+gw_position *gw_kernel_position(const gw_kernel *kernel);
+gw_continuity gw_kernel_continuity(const gw_kernel *kernel);
+/* No more messages are taken or sent, so its position stays as it is. It can still be saved. */
+void gw_kernel_detach(gw_kernel *kernel);
 
 /* Signs and sends. False if too much is waiting for the sandbox already. */
 bool gw_kernel_send(gw_kernel *kernel, const kp_message *message);

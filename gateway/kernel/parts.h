@@ -6,8 +6,6 @@
 #include "kernelproto/wire.h"
 #include "kernelproto/zmtp.h"
 
-/* The heartbeat is of no use: the init reports the kernel's end. */
-#define GW_KERNEL_SOCKETS KP_HEARTBEAT
 #define GW_KERNEL_IPC SB_GUEST_RUNTIME "/kernel"
 #define GW_KERNEL_TCP_PORT 61001
 
@@ -21,6 +19,7 @@ typedef struct {
     sb_channel *channel;
     kp_zmtp_reader *reader;
     bool ready;
+    uint64_t arrived, acknowledged; /* Counts of the connection's bytes. */
 } gw_kernel_socket;
 
 struct gw_kernel {
@@ -39,6 +38,9 @@ struct gw_kernel {
     gw_timer flush;
 
     gw_kernel_socket sockets[GW_KERNEL_SOCKETS];
+    gw_position *position;
+    gw_continuity continuity;
+    bool detached;
     kp_signer *signer;
     kp_signer *old_signer; /* While the key changes. */
     char asked_id[KP_UUID_SIZE];
@@ -66,7 +68,7 @@ struct gw_kernel {
     unsigned holds;
     gw_timer deadline, wind_up, promotion;
     const char *deadline_cause;
-    bool exiting;
+    bool exiting, dead;
     gw_error *why; /* Set once it has failed. */
     gw_done *gone;
     void *gone_context;
@@ -75,6 +77,9 @@ struct gw_kernel {
 /* kernel.c */
 __attribute__((format(printf, 2, 3))) void gw_kernel_die(gw_kernel *kernel, const char *format,
                                                          ...);
+/* The same, for a failure that shows that no later try could reach the kernel. */
+__attribute__((format(printf, 2, 3))) void gw_kernel_report_dead(gw_kernel *kernel,
+                                                                 const char *format, ...);
 void gw_kernel_set_deadline(gw_kernel *kernel, int64_t delay_ms, const char *cause);
 /* False if the kernel has failed or is destroyed. */
 bool gw_kernel_is_alive(const gw_kernel *kernel);
@@ -92,10 +97,18 @@ void gw_words_add(kp_buffer *words, const char *word);
 void gw_words_add_program(kp_buffer *words, const char *folder, const json_t *argv,
                           const json_t *env);
 
-/* sockets.c */
+/* connections.c */
+/* Resumes from the kernel's position, if it has one and the init still can. */
 void gw_kernel_connect(gw_kernel *kernel);
 bool gw_kernel_is_connected(const gw_kernel *kernel);
 void gw_kernel_disconnect(gw_kernel *kernel);
+/* False if too much is waiting for the sandbox already. */
+bool gw_kernel_transmit(gw_kernel *kernel, kp_channel channel, const kp_buffer *bytes);
+/* For when the link has no output left: the init gets all that is not queued, whatever happens. */
+void gw_kernel_confirm_sent(gw_kernel *kernel);
+
+/* messages.c */
+void gw_kernel_take(gw_kernel *kernel, kp_channel channel, const kp_zmtp_message *in);
 /* The signer that it had becomes the old one. */
 void gw_kernel_use_key(gw_kernel *kernel, const char *key);
 /* Sends a request of our own. A later one takes the place of any that is unanswered. */
@@ -107,3 +120,4 @@ void gw_kernel_probe(gw_kernel *kernel, gw_kernel_step *then);
 void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error);
 /* One more socket has finished its handshake. */
 void gw_kernel_greeted(gw_kernel *kernel);
+void gw_kernel_report_ready(gw_kernel *kernel);

@@ -38,13 +38,13 @@ static void expect_answer(gw_kernel *self)
         gw_kernel_set_deadline(self, limit_ms, "the kernel did not answer within start_timeout");
 }
 
-static void report_ready(gw_kernel *self)
+void gw_kernel_report_ready(gw_kernel *kernel)
 {
-    self->started = true;
-    gw_timer_stop(&self->promotion);
-    gw_timer_stop(&self->impatience);
-    gw_kernel_set_deadline(self, 0, NULL);
-    self->handlers->ready(self->context);
+    kernel->started = true;
+    gw_timer_stop(&kernel->promotion);
+    gw_timer_stop(&kernel->impatience);
+    gw_kernel_set_deadline(kernel, 0, NULL);
+    kernel->handlers->ready(kernel->context);
 }
 
 /* Ends the kernel unless the reply says ok. */
@@ -80,7 +80,7 @@ static void run_code(gw_kernel *self, const char *code, bool silent, gw_kernel_a
 static void forgotten(gw_kernel *self, const kp_message *reply)
 {
     if (succeeded(self, reply, "preparing the kernel"))
-        gw_kernel_probe(self, report_ready);
+        gw_kernel_probe(self, gw_kernel_report_ready);
 }
 
 /* A restored kernel pays for the first touch of each page, and a new one for its first imports. */
@@ -103,7 +103,7 @@ static void sow(gw_kernel *self, const kp_message *reply)
     else if (self->rehearsals && has(self, "agent"))
         rehearse(self, NULL);
     else
-        report_ready(self);
+        gw_kernel_report_ready(self);
 }
 
 static void settled(gw_kernel *self)
@@ -118,7 +118,7 @@ static void settled(gw_kernel *self)
 static void lose_patience(void *context)
 {
     if (gw_kernel_is_alive(context))
-        report_ready(context);
+        gw_kernel_report_ready(context);
 }
 
 static void adopted(gw_kernel *self, const kp_message *reply)
@@ -204,6 +204,7 @@ void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error)
     if (!gw_kernel_let_go(self))
         return;
     if (error) {
+        self->dead = !strcmp(error->code, "sandbox_gone");
         fail_launch(self, error);
         return;
     }
@@ -230,7 +231,7 @@ void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error)
 static void tailored(gw_kernel *self)
 {
     if (--self->tailoring == 0 && gw_kernel_is_alive(self))
-        report_ready(self);
+        gw_kernel_report_ready(self);
 }
 
 static void processes_limited(gw_kernel *self, int result, kp_span text)

@@ -20,6 +20,8 @@ static void flush(void *context)
     gw_kernel *self = context;
     const char *data;
     size_t size = 0;
+    if (gw_kernel_is_alive(self) && self->handlers->writing)
+        self->handlers->writing(self->context);
     while (gw_kernel_is_alive(self) && (size = sb_link_output(self->link, &data)) > 0) {
         ssize_t sent = write(self->launched.fds[SB_FD_INPUT], data, size);
         if (sent < 0) {
@@ -29,6 +31,8 @@ static void flush(void *context)
         }
         sb_link_sent(self->link, (size_t)sent);
     }
+    if (gw_kernel_is_alive(self) && sb_link_output(self->link, &data) == 0)
+        gw_kernel_confirm_sent(self);
     if (self->input.loop)
         gw_watch_change(&self->input, size ? EPOLLOUT : 0);
 }
@@ -47,9 +51,9 @@ static void report_end(gw_kernel *self)
     char cause[sizeof(sb_error)];
     ssize_t size = recv(self->launched.fds[SB_FD_INPUT], cause, sizeof cause, MSG_DONTWAIT);
     if (size > 0)
-        gw_kernel_die(self, "%.*s", (int)size, cause);
+        gw_kernel_report_dead(self, "%.*s", (int)size, cause);
     else
-        gw_kernel_die(self, "the sandbox ended");
+        gw_kernel_report_dead(self, "the sandbox ended");
 }
 
 static void output_ready(void *context, uint32_t events)
@@ -58,10 +62,13 @@ static void output_ready(void *context, uint32_t events)
     gw_kernel *self = context;
     char chunk[READ_BYTES];
     ssize_t got = read(self->launched.fds[SB_FD_OUTPUT], chunk, sizeof chunk);
+    int result = got > 0 ? sb_link_receive(self->link, chunk, (size_t)got) : 0;
     if (got == 0 || (got < 0 && errno != EAGAIN))
         report_end(self);
-    else if (got > 0 && sb_link_receive(self->link, chunk, (size_t)got) < 0)
-        gw_kernel_die(self, "the sandbox broke the protocol of its stream");
+    else if (result == -EPROTO)
+        gw_kernel_report_dead(self, "the sandbox broke the protocol of its stream");
+    else if (result < 0)
+        gw_kernel_die(self, "the stream to the sandbox failed: %s", strerror(-result));
 }
 
 static void welcomed(void *context)
@@ -80,10 +87,11 @@ static void kernel_exited(void *context, int wait_status, const char *output, si
         kp_text_strip_escapes(&plain, tail);
     const char *said = kp_buffer_span(&plain).data;
     if (WIFSIGNALED(wait_status))
-        gw_kernel_die(self, "the kernel was killed by signal %d (%s)%s", WTERMSIG(wait_status),
-                      strsignal(WTERMSIG(wait_status)), said);
+        gw_kernel_report_dead(self, "the kernel was killed by signal %d (%s)%s",
+                              WTERMSIG(wait_status), strsignal(WTERMSIG(wait_status)), said);
     else
-        gw_kernel_die(self, "the kernel exited with code %d%s", WEXITSTATUS(wait_status), said);
+        gw_kernel_report_dead(self, "the kernel exited with code %d%s", WEXITSTATUS(wait_status),
+                              said);
 }
 
 static void accepted(void *context, sb_channel *channel)

@@ -7,6 +7,8 @@
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "gateway/base/memory.h"
@@ -34,7 +36,7 @@ struct gw_database {
     size_t statement_count;
     int wal_fd;
     char stamp[48]; /* Sets the version to what it is. */
-    bool checkpointing;
+    bool opened, checkpointing;
     pthread_mutex_t lock; /* Held during a checkpoint. Guards the rest. */
     sqlite3 *checkpointer;
     bool caught_up; /* The writer did the checkpoint that the worker was about to do. */
@@ -63,6 +65,13 @@ static void register_vfs(void)
     (void)sqlite3_vfs_register(&vfs, 0); /* A failure shows when a file is opened. */
 }
 
+static bool fail_damaged(const gw_database *database, const char *how, gw_error *error)
+{
+    return gw_fail(error, 500, GW_DATABASE_DAMAGED,
+                   "gateway/%s in the state folder is %s. Nothing was deleted. %s",
+                   database->plan.name, how, database->plan.remedy);
+}
+
 static bool fail(const gw_database *database, sqlite3 *connection, gw_error *error)
 {
     int code = sqlite3_errcode(connection);
@@ -71,6 +80,9 @@ static bool fail(const gw_database *database, sqlite3 *connection, gw_error *err
         cause = sqlite3_system_errno(connection);
     if (cause)
         gw_fail_disk(error, database->plan.name, cause);
+    else if (!database->opened &&
+             (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR))
+        fail_damaged(database, "damaged", error);
     else
         gw_fail(error, 500, "storage_failed", "%s in the gateway's state folder: %s.",
                 database->plan.name, sqlite3_errmsg(connection));
@@ -98,11 +110,32 @@ static bool create_file(const char *name, gw_error *error)
     return fd >= 0 || errno == EEXIST || gw_fail_disk(error, name, errno);
 }
 
+/* Before SQLite sees it, which would discard the WAL of an empty file. */
+static bool find_file(const gw_database *database, gw_error *error)
+{
+    struct stat status;
+    if (stat(database->plan.name, &status) == 0)
+        return status.st_size > 0 || fail_damaged(database, "empty", error);
+    return errno == ENOENT ? fail_damaged(database, "missing", error)
+                           : gw_fail_disk(error, database->plan.name, errno);
+}
+
 static int read_number(void *out, int columns, char **values, char **names)
 {
     (void)columns, (void)names;
     *(long *)out = strtol(values[0], NULL, 10);
     return 0;
+}
+
+static bool verify(gw_database *database, gw_error *error)
+{
+    long whole = 0;
+    if (sqlite3_exec(database->connection,
+                     "SELECT (SELECT user_version FROM pragma_user_version) > 0 AND"
+                     " (SELECT integrity_check FROM pragma_integrity_check(1)) = 'ok'",
+                     read_number, &whole, NULL))
+        return fail(database, database->connection, error);
+    return whole || fail_damaged(database, "damaged", error);
 }
 
 static bool migrate(gw_database *database, gw_error *error)
@@ -206,10 +239,13 @@ gw_database *gw_database_open(const gw_database_plan *plan, gw_error *error)
     database->plan = *plan;
     database->wal_fd = -1;
     pthread_mutex_init(&database->lock, NULL);
-    if (!create_file(plan->name, error) ||
-        !connect_to_file(database, &database->connection, error) || !migrate(database, error) ||
+    if (!(plan->must_be_whole ? find_file(database, error) : create_file(plan->name, error)) ||
+        !connect_to_file(database, &database->connection, error) ||
+        (plan->must_be_whole && !verify(database, error)) || !migrate(database, error) ||
         !prepare(database, error) || (plan->loop && !move_checkpoints_off_loop(database, error)))
         gw_database_destroy(&database);
+    else
+        database->opened = true;
     return database;
 }
 

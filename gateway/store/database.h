@@ -22,9 +22,13 @@ typedef struct {
     /* For a database that the loop uses: checkpoints then run on a worker. NULL for one that only
      * workers use, whose commits do their own. */
     gw_loop *loop;
+    const char *remedy; /* Sentences that tell the operator what to do if it is damaged. */
+    bool must_be_whole; /* It is not made, and is checked from end to end. */
 } gw_database_plan;
 
-/* Opening and destroying wait for the disk. */
+#define GW_DATABASE_DAMAGED "database_damaged"
+
+/* Opening and destroying wait for the disk. A file that is of no use gives that code. */
 gw_database *gw_database_open(const gw_database_plan *plan, gw_error *error);
 void gw_database_destroy(gw_database **database_p);
 

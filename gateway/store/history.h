@@ -1,5 +1,6 @@
 /* The finished cells of each session, through every door, kept on disk within a stated limit. All
- * of it happens off the loop, in the order of the calls. */
+ * of it happens in the order of the calls, and a change survives the death of the process at once.
+ */
 #pragma once
 
 #include "gateway/base/error.h"
@@ -9,9 +10,9 @@
 /* Past either of these, a session loses its oldest cells. The latest is always kept. */
 #define GW_HISTORY_MAX_CELLS 10000
 #define GW_HISTORY_MAX_BYTES ((size_t)64 << 20)
-/* While this much waits for the disk, further cells are counted as omitted. */
+/* While this much waits for the database, the history is behind. */
 #define GW_HISTORY_QUEUE_BYTES ((size_t)128 << 20)
-/* Changes are gathered for this long, so a gateway that is killed loses the last of them. */
+/* Changes are gathered for this long before they go into the database. */
 #define GW_HISTORY_DELAY_MS 250
 
 typedef struct gw_history gw_history;
@@ -22,9 +23,12 @@ gw_history *gw_history_open(gw_gateway *gateway, gw_error *error);
 void gw_history_flush(gw_history *history);
 void gw_history_destroy(gw_history **history_p);
 
-/* `result` is what gw_cell_write_result wrote. Both are copied. */
+bool gw_history_is_behind(const gw_history *history);
+/* `result` is what gw_cell_write_result wrote. Both are copied. While the history is behind, a cell
+ * is only counted as omitted, unless it is `required`: start no such cell then. A cell that the
+ * session has already is not added again. */
 void gw_history_add(gw_history *history, const char *session, const char *cell_id, const char *door,
-                    kp_span code, kp_span result);
+                    kp_span code, kp_span result, bool required);
 /* Calls `found` exactly once, with the result or with the empty span. */
 void gw_history_find(gw_history *history, const char *session, const char *cell_id,
                      void (*found)(void *context, kp_span result), void *context);

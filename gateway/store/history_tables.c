@@ -2,6 +2,10 @@
 
 #include <string.h>
 
+#define REMEDY                                                                                     \
+    "Restore it from a backup, or move it away: sessions and their files are then kept, and only " \
+    "the results of past cells are gone."
+
 /* A cell is stored once, however many forks and snapshots have it, and goes with its last entry. */
 static const char *const migrations[] = {
     "CREATE TABLE cells(number INTEGER PRIMARY KEY, id BLOB NOT NULL, door BLOB NOT NULL,"
@@ -15,6 +19,7 @@ static const char *const migrations[] = {
     "CREATE TRIGGER release AFTER DELETE ON entries"
     "  WHEN NOT EXISTS(SELECT 1 FROM entries WHERE cell = old.cell)"
     "  BEGIN DELETE FROM cells WHERE number = old.cell; END",
+    "CREATE TABLE applied(number INTEGER NOT NULL); INSERT INTO applied VALUES(0)",
     NULL,
 };
 
@@ -30,6 +35,9 @@ enum {
     FIND,
     READ_OMITTED,
     READ_CELLS,
+    HAS_CELL,
+    GET_APPLIED,
+    SET_APPLIED,
     STATEMENTS,
 };
 
@@ -53,11 +61,16 @@ static const char *const statements[STATEMENTS + 1] = {
     [READ_OMITTED] = "SELECT omitted FROM totals WHERE session = ?1",
     [READ_CELLS] = "SELECT id, door, code, result, ended_unix_us FROM entries"
                    " JOIN cells ON number = cell WHERE session = ?1 ORDER BY cell",
+    [HAS_CELL] = "SELECT 1 FROM cells WHERE id = ?2 AND"
+                 " EXISTS(SELECT 1 FROM entries WHERE session = ?1 AND cell = number) LIMIT 1",
+    [GET_APPLIED] = "SELECT number FROM applied",
+    [SET_APPLIED] = "UPDATE applied SET number = ?1",
 };
 
 gw_database *gw_history_tables_open(gw_error *error)
 {
     return gw_database_open(&(gw_database_plan){.name = "history.db",
+                                                .remedy = REMEDY,
                                                 .migrations = migrations,
                                                 .statements = statements},
                             error);
@@ -83,6 +96,18 @@ static bool run(gw_database *tables, sqlite3_stmt *statement, int64_t *row, int 
     return step >= 0;
 }
 
+bool gw_history_tables_get_applied(gw_database *tables, int64_t *number, gw_error *error)
+{
+    return run(tables, gw_database_statement(tables, GET_APPLIED), number, 1, error);
+}
+
+bool gw_history_tables_set_applied(gw_database *tables, int64_t number, gw_error *error)
+{
+    sqlite3_stmt *update = gw_database_statement(tables, SET_APPLIED);
+    sqlite3_bind_int64(update, 1, number);
+    return run(tables, update, NULL, 0, error);
+}
+
 enum { CELLS, BYTES, TOTALS };
 
 static bool change_totals(gw_database *tables, const char *session, int cells, int64_t bytes,
@@ -98,6 +123,11 @@ static bool change_totals(gw_database *tables, const char *session, int cells, i
 bool gw_history_tables_add(gw_database *tables, const char *session, const gw_history_cell *cell,
                            gw_error *error)
 {
+    int64_t known = 0;
+    sqlite3_stmt *search = about(tables, HAS_CELL, session);
+    gw_statement_bind_bytes(search, 2, cell->id);
+    if (!run(tables, search, &known, 1, error) || known)
+        return known;
     sqlite3_stmt *insert = gw_database_statement(tables, ADD_CELL);
     gw_statement_bind_bytes(insert, 1, cell->id);
     gw_statement_bind_bytes(insert, 2, cell->door);

@@ -6,7 +6,11 @@
 
 gw_database *gw_history_tables_open(gw_error *error);
 
-/* These four need a transaction, which a failure rolls back. */
+/* The number of the last change that the file holds. */
+bool gw_history_tables_get_applied(gw_database *tables, int64_t *number, gw_error *error);
+
+/* These five need a transaction, which a failure rolls back. */
+bool gw_history_tables_set_applied(gw_database *tables, int64_t number, gw_error *error);
 bool gw_history_tables_add(gw_database *tables, const char *session, const gw_history_cell *cell,
                            gw_error *error);
 /* Counts a cell that is not kept. */

@@ -1,11 +1,24 @@
 #include "gateway/store/records.h"
 
+#include <errno.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
+#include "gateway/base/clock.h"
+#include "gateway/base/log.h"
 #include "gateway/base/memory.h"
+#include "gateway/config/config.h"
 #include "gateway/store/database.h"
+#include "gateway/store/disk.h"
+#include "sandbox/smallfile.h"
 
 #define FILE_NAME "state.db"
+#define REMEDY                                                                                     \
+    "Restore it from a backup. Or start once with --recover: the gateway then has no sessions "    \
+    "and "                                                                                         \
+    "no tenants' tokens, and moves all workspaces and snapshots to set-aside/ in the state "       \
+    "folder."
 
 typedef struct {
     gw_records records;
@@ -69,14 +82,15 @@ static json_t *load_rows(gw_records *records, const char *kind, gw_error *error)
     gw_statement_bind_text(load, 1, kind);
     int step;
     while ((step = gw_database_step(database_of(records), load, error)) > 0) {
-        kp_span id = gw_statement_column(load, 0), body = gw_statement_column(load, 1);
+        const char *id = (const char *)sqlite3_column_text(load, 0);
+        kp_span body = gw_statement_column(load, 1);
         json_t *record = json_loadb(body.data, body.size, JSON_ALLOW_NUL, NULL);
-        /* Going on without it would have the gateway clear away what the record owns. */
-        if (json_object_setn_new(all, id.data, id.size, record) < 0) {
+        /* Going on without it would end its session. */
+        if (json_object_set_new(all, id, record) < 0) {
             gw_fail(error, 500, "storage_failed",
-                    "The %s %.*s in " FILE_NAME " is damaged. Restore the file from a backup, or "
-                    "delete that row of the table `records`.",
-                    kind, (int)id.size, id.data);
+                    "The %s %s in " FILE_NAME " is damaged. Restore the file from a backup, or "
+                    "delete that row of the table `records`: its files are then set aside.",
+                    kind, id ? id : "");
             return NULL;
         }
     }
@@ -89,10 +103,33 @@ static void destroy(gw_records *records)
     free(records);
 }
 
-gw_records *gw_records_open(gw_gateway *gateway, gw_error *error)
+/* The WAL goes first, so that it is never applied to a new file. */
+static bool set_aside(gw_error *error)
 {
-    gw_database_plan plan = {FILE_NAME, migrations, statements, gateway->loop};
-    gw_database *database = gw_database_open(&plan, error);
+    static const char *const suffixes[] = {"-wal", "-shm", ""};
+    long long now_s = gw_unix_us() / 1000000;
+    for (size_t i = 0; i < sizeof suffixes / sizeof *suffixes; i++)
+        if (rename(sb_path_of(FILE_NAME "%s", suffixes[i]).text,
+                   sb_path_of("damaged-%lld-" FILE_NAME "%s", now_s, suffixes[i]).text) < 0 &&
+            errno != ENOENT)
+            return gw_fail_disk(error, FILE_NAME, errno);
+    gw_log(GW_LOG_WARNING, "state.recovered", "reason",
+           "state.db was of no use, and a new one takes its place");
+    return true;
+}
+
+gw_records *gw_records_open(gw_gateway *gateway, bool folder_in_use, gw_error *error)
+{
+    gw_database_plan plan = {FILE_NAME,     migrations, statements,
+                             gateway->loop, REMEDY,     folder_in_use};
+    gw_error failure;
+    gw_database *database = gw_database_open(&plan, &failure);
+    if (!database && !strcmp(failure.code, GW_DATABASE_DAMAGED) && gateway->config->recover) {
+        plan.must_be_whole = false;
+        database = set_aside(&failure) ? gw_database_open(&plan, &failure) : NULL;
+    }
+    if (!database)
+        *error = failure;
     if (!database)
         return NULL;
     store *self = gw_alloc(sizeof *self);

@@ -19,8 +19,10 @@ struct gw_records {
     bool writes_behind; /* A change survives the death of the process only once it is synced. */
 };
 
-/* The working folder is the gateway's part of the state folder. */
-gw_records *gw_records_open(gw_gateway *gateway, gw_error *error);
+/* The working folder is the gateway's part of the state folder. If that folder is in use, a
+ * database that is missing, empty or damaged is refused, unless the operator has said to recover.
+ */
+gw_records *gw_records_open(gw_gateway *gateway, bool folder_in_use, gw_error *error);
 void gw_records_destroy(gw_records **records_p);
 
 /* These wait for no disk. Once they return, the change survives the death of the process, unless

@@ -152,9 +152,10 @@ static void start_events(execution *job, const gw_events_style *style)
     gw_events_send(job->events, kp_buffer_span(&event));
 }
 
-static void submit(execution *job, gw_session *session, bool wait)
+static void submit(execution *job, gw_session *session)
 {
     static const gw_cell_handlers handlers = {relay, finish};
+    bool wait = !job->plan.detached;
     gw_request *request = job->request;
     gw_error error;
     job->cell = gw_cell_submit(session, gw_request_caller(request), &job->plan,
@@ -192,7 +193,8 @@ static void execute(gw_request *request)
     if (!job)
         return;
     job->plan.rollback_on_error = kp_json_is_true(rollback);
-    submit(job, session, !wait.size || kp_json_is_true(wait));
+    job->plan.detached = wait.size && !kp_json_is_true(wait);
+    submit(job, session);
 }
 
 static void use_scratch(void *context, gw_session *session, const gw_error *error)
@@ -206,7 +208,7 @@ static void use_scratch(void *context, gw_session *session, const gw_error *erro
     if (gw_request_is_gone(job->request))
         refuse(job, &(gw_error){499, "client_gone", 0, "The client did not wait for the cell."});
     else
-        submit(job, session, true);
+        submit(job, session);
 }
 
 static void execute_once(gw_request *request)

@@ -183,7 +183,7 @@ static void refill(gw_websocket *websocket)
     websocket->pong_due = websocket->ping_due = false;
     if (!websocket->peer_finished)
         websocket->plan.handlers->fill(websocket->plan.context);
-    if (websocket->phase == CLOSING && !gw_batch_is_full(websocket->batch))
+    if (websocket->phase == CLOSING && gw_websocket_has_room(websocket))
         add_close(websocket);
 }
 
@@ -193,9 +193,14 @@ static bool write_batch(gw_websocket *websocket)
     const gw_websocket_plan *plan = &websocket->plan;
     struct msghdr parts = {0};
     parts.msg_iov = gw_batch_peek(websocket->batch, &parts.msg_iovlen);
-    ssize_t size = plan->transport ? plan->transport->write(plan->context, parts.msg_iov->iov_base,
-                                                            parts.msg_iov->iov_len)
-                                   : sendmsg(plan->fd, &parts, MSG_NOSIGNAL);
+    ssize_t size;
+    if (plan->transport)
+        size =
+            plan->transport->write(plan->context, parts.msg_iov->iov_base, parts.msg_iov->iov_len);
+    else if (plan->receipt)
+        size = gw_receipt_send(plan->receipt, plan->fd, &parts, websocket->written);
+    else
+        size = sendmsg(plan->fd, &parts, MSG_NOSIGNAL);
     if (size < 0 && errno != EAGAIN && errno != EINTR)
         end(websocket, strerror(errno));
     if (size <= 0)
@@ -337,13 +342,19 @@ void gw_websocket_wake(gw_websocket *websocket)
 
 bool gw_websocket_has_room(const gw_websocket *websocket)
 {
-    return websocket->phase <= CLOSING && !gw_batch_is_full(websocket->batch);
+    const gw_receipt *receipt = websocket->plan.receipt;
+    return websocket->phase <= CLOSING && !gw_batch_is_full(websocket->batch) &&
+           (!receipt || gw_receipt_has_room(receipt));
 }
 
-uint64_t gw_websocket_put(gw_websocket *websocket, kp_message *message)
+uint64_t gw_websocket_put(gw_websocket *websocket, kp_message *message, uint64_t number)
 {
-    if (gw_batch_add_message(websocket->batch, websocket->plan.framing, message))
-        return websocket->written + gw_batch_size(websocket->batch);
-    end(websocket, "a message could not be encoded");
-    return UINT64_MAX;
+    if (!gw_batch_add_message(websocket->batch, websocket->plan.framing, message)) {
+        end(websocket, "a message could not be encoded");
+        return UINT64_MAX;
+    }
+    uint64_t position = websocket->written + gw_batch_size(websocket->batch);
+    if (websocket->plan.receipt)
+        gw_receipt_expect(websocket->plan.receipt, number, position);
+    return position;
 }

@@ -7,6 +7,7 @@
 
 #include "gateway/base/loop.h"
 #include "gateway/websocket/reader.h"
+#include "gateway/websocket/receipt.h"
 #include "kernelproto/framing.h"
 
 #define GW_PING_MS 30000
@@ -42,6 +43,7 @@ typedef struct {
     const gw_websocket_transport *transport; /* Static, or NULL. */
     const gw_websocket_handlers *handlers;   /* Static. */
     void *context;
+    gw_receipt *receipt; /* Borrowed, or NULL. Not with a transport. */
 } gw_websocket_plan;
 
 /* The first `fill` follows by itself. NULL, with errno set, if the descriptor cannot be watched. */
@@ -51,9 +53,9 @@ void gw_websocket_destroy(gw_websocket **websocket_p);
 /* Asks for a `fill`. */
 void gw_websocket_wake(gw_websocket *websocket);
 /* These two are for use in `fill`. A message is held while it is needed. The result is the
- * position of its end in the stream of bytes. */
+ * position of its end in the stream of bytes. `number` is for the receipt. */
 bool gw_websocket_has_room(const gw_websocket *websocket);
-uint64_t gw_websocket_put(gw_websocket *websocket, kp_message *message);
+uint64_t gw_websocket_put(gw_websocket *websocket, kp_message *message, uint64_t number);
 
 /* The position up to which the peer surely has the stream, and that past which it surely has not.
  * They make system calls, and know only of the first TCP hop. */

@@ -78,7 +78,8 @@ static void make_file(const gw_config *config, kp_connection *file)
 static bool start_serving(door *owner, connection *self, gw_error *error)
 {
     static const gw_ports_handlers port_handlers = {on_client_message, on_watched};
-    static const gw_client_handlers client_handlers = {on_kernel_message, on_ended};
+    static const gw_client_handlers client_handlers = {.message = on_kernel_message,
+                                                       .ended = on_ended};
     const gw_config *config = owner->gateway->config;
     const gw_ports_plan plan = {.zeromq = owner->zeromq,
                                 .first_port = (uint16_t)config->zeromq_ports.first,

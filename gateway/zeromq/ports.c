@@ -272,7 +272,7 @@ void gw_ports_send(gw_ports *ports, kp_message *message, kp_span route)
     if (message->channel == KP_IOPUB && !ports->subscribers)
         return;
     if (!gw_backlog_push(self->backlog, message,
-                         message->channel == KP_IOPUB ? (kp_span){0} : route))
+                         message->channel == KP_IOPUB ? (kp_span){0} : route, 0))
         count_dropped(ports, "slow_client");
     if (!gw_timer_is_running(&self->timer))
         gw_timer_start(&self->timer, 0);

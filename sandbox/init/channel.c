@@ -50,10 +50,41 @@ void init_channel_drop(init_channel *channel)
     free(channel->backlog);
     channel->backlog = NULL;
     channel->backlog_size = 0;
+    free(channel->retained.data);
+    channel->retained = (init_retained){0};
+    channel->forwarded = 0;
+    channel->detached = false;
     channel->id = 0;
     channel->pid = 0;
     channel->connecting = false;
     channel->used = channel->sources[0] >= 0 || channel->sources[1] >= 0;
+}
+
+void init_channel_detach(init_channel *channel)
+{
+    if (channel->service != SB_SERVICE_CONNECT || channel->connecting) {
+        init_channel_drop(channel);
+        return;
+    }
+    channel->detached = true;
+    channel->id = 0;
+}
+
+bool init_channel_can_resume(const init_channel *channel, uint64_t forwarded)
+{
+    const init_retained *retained = &channel->retained;
+    return forwarded <= retained->end && retained->end - forwarded <= retained->size;
+}
+
+void init_channel_resume(init_channel *channel, init_wire *wire, uint32_t id, uint64_t forwarded)
+{
+    uint32_t room = SB_WINDOW_BYTES - (uint32_t)channel->backlog_size;
+    channel->detached = false;
+    channel->id = id;
+    channel->forwarded = forwarded;
+    channel->credit = SB_WINDOW_BYTES;
+    channel->owed = 0;
+    init_wire_send(wire, (sb_frame){SB_FRAME_CREDIT, 0, sizeof room, id}, &room);
 }
 
 static void finish(init_channel *channel, init_wire *wire, int result)
@@ -138,6 +169,7 @@ static bool keep(init_channel *channel, const char *data, size_t size)
 
 void init_channel_write(init_channel *channel, init_wire *wire, const char *data, size_t size)
 {
+    channel->received += size;
     if (channel->backlog_size > 0) {
         size_t sent = deliver(channel, channel->backlog, channel->backlog_size);
         channel->backlog_size -= sent;
@@ -148,7 +180,7 @@ void init_channel_write(init_channel *channel, init_wire *wire, const char *data
         finish(channel, wire, -ENOBUFS);
         return;
     }
-    if (channel->owed >= SB_WINDOW_BYTES / 4) {
+    if (channel->owed >= SB_WINDOW_BYTES / 4 && !channel->detached) {
         init_wire_send(wire, (sb_frame){SB_FRAME_CREDIT, 0, sizeof channel->owed, channel->id},
                        &channel->owed);
         channel->owed = 0;
@@ -162,18 +194,55 @@ void init_channel_write(init_channel *channel, init_wire *wire, const char *data
     }
 }
 
+static bool can_send(const init_channel *channel, const init_wire *wire)
+{
+    return channel->id && channel->credit > 0 && init_wire_has_room(wire);
+}
+
+static size_t left_to_repeat(const init_channel *channel)
+{
+    size_t left = channel->retained.end - channel->forwarded;
+    return left < channel->retained.size ? left : channel->retained.size;
+}
+
 bool init_channel_can_read(const init_channel *channel, const init_wire *wire)
 {
-    return channel->id == 0 || (channel->credit > 0 && init_wire_has_room(wire));
+    return channel->id ? can_send(channel, wire) && !left_to_repeat(channel) : !channel->detached;
+}
+
+bool init_channel_is_due(const init_channel *channel, const init_wire *wire)
+{
+    return (channel->exited || left_to_repeat(channel)) && can_send(channel, wire);
+}
+
+static size_t most_to_send(const init_channel *channel)
+{
+    return channel->id && channel->credit < SB_FRAME_MAX_PAYLOAD ? channel->credit
+                                                                 : SB_FRAME_MAX_PAYLOAD;
+}
+
+static void repeat(init_channel *channel, init_wire *wire)
+{
+    const init_retained *retained = &channel->retained;
+    for (size_t left; (left = left_to_repeat(channel)) && can_send(channel, wire);) {
+        size_t size = left < most_to_send(channel) ? left : most_to_send(channel);
+        init_wire_send(wire, (sb_frame){SB_FRAME_DATA, 0, (uint16_t)size, channel->id},
+                       retained->data + retained->size - left);
+        channel->credit -= (uint32_t)size;
+        channel->forwarded += size;
+    }
 }
 
 bool init_channel_read(init_channel *channel, init_wire *wire, int source)
 {
     if (channel->sources[source] < 0)
         return false;
-    size_t most = channel->id && channel->credit < SB_FRAME_MAX_PAYLOAD ? channel->credit
-                                                                        : SB_FRAME_MAX_PAYLOAD;
-    ssize_t got = read(channel->sources[source], init_wire_payload(wire), most);
+    char *payload = init_wire_payload(wire);
+    ssize_t got = read(channel->sources[source], payload, most_to_send(channel));
+    if (got > 0 && channel->service == SB_SERVICE_CONNECT) {
+        init_retained_add(&channel->retained, payload, (size_t)got);
+        channel->forwarded = channel->retained.end;
+    }
     if (got > 0 && channel->id) {
         channel->credit -= (uint32_t)got;
         init_wire_commit(wire,
@@ -193,6 +262,7 @@ bool init_channel_read(init_channel *channel, init_wire *wire, int source)
 
 void init_channel_settle(init_channel *channel, init_wire *wire)
 {
+    repeat(channel, wire);
     if (!channel->id || !channel->exited)
         return;
     for (int source = 0; source < 2; source++) {

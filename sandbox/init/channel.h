@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include "sandbox/init/retained.h"
 #include "sandbox/init/wire.h"
 
 typedef struct {
@@ -21,6 +22,12 @@ typedef struct {
     char *backlog;
     size_t backlog_size;
     bool input_ended;
+
+    /* Of a connection. */
+    bool detached; /* It has no channel and is not read, until it is resumed. */
+    char nonce[2 * SB_NONCE_BYTES + 1];
+    init_retained retained;
+    uint64_t forwarded, received; /* Counts of bytes to and from the gateway. */
 } init_channel;
 
 void init_channel_begin(init_channel *channel, uint32_t id, sb_service service, int socket_fd);
@@ -31,9 +38,17 @@ void init_channel_try_connect(init_channel *channel, init_wire *wire);
 /* Takes data from the gateway; with none, only moves the backlog on. */
 void init_channel_write(init_channel *channel, init_wire *wire, const char *data, size_t size);
 bool init_channel_can_read(const init_channel *channel, const init_wire *wire);
+/* Whether init_channel_settle has something to do. */
+bool init_channel_is_due(const init_channel *channel, const init_wire *wire);
 /* Forwards one read. False if there was nothing. */
 bool init_channel_read(init_channel *channel, init_wire *wire, int source);
-/* Closes a command that has exited, once its output is forwarded. */
+/* Sends what a resumed connection has to repeat. Closes a command that has exited, once its output
+ * is forwarded. */
 void init_channel_settle(init_channel *channel, init_wire *wire);
+/* For a HELLO: a connection is detached, and any other channel is dropped. */
+void init_channel_detach(init_channel *channel);
+/* Whether a detached connection can go on after that many bytes. */
+bool init_channel_can_resume(const init_channel *channel, uint64_t forwarded);
+void init_channel_resume(init_channel *channel, init_wire *wire, uint32_t id, uint64_t forwarded);
 /* Ends the channel without a word, and kills a command that still runs. */
 void init_channel_drop(init_channel *channel);

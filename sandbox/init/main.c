@@ -122,7 +122,7 @@ static void plan(init_state *state, watch_list *list)
         for (int source = 0; source < 2; source++)
             if (channel->sources[source] >= 0 && init_channel_can_read(channel, &state->wire))
                 watch(list, channel->sources[source], POLLIN, channel, source);
-        if (channel->id && channel->exited && init_channel_can_read(channel, &state->wire))
+        if (init_channel_is_due(channel, &state->wire))
             list->timeout_ms = 0;
     }
     if (state->greeted && state->kernel_exited && !state->exit_reported)

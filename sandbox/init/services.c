@@ -32,7 +32,9 @@ static void greet(init_state *state, const char *nonce)
 {
     for (size_t i = 0; i < state->channel_count; i++)
         if (state->channels[i].used)
-            init_channel_drop(&state->channels[i]);
+            init_channel_detach(&state->channels[i]);
+    for (size_t i = 0; i < SB_NONCE_BYTES; i++)
+        snprintf(state->nonce + 2 * i, 3, "%02x", (unsigned char)nonce[i]);
     state->argument_bytes = 0;
     state->wire.out_size = 0;
     state->greeted = true;
@@ -85,6 +87,37 @@ static int limit_processes(const init_state *state, const char *text)
     return state->kernel && prlimit(state->kernel, RLIMIT_NPROC, &limit, NULL) < 0 ? -errno : 0;
 }
 
+static init_channel *find_detached(init_state *state, const char *address)
+{
+    for (size_t i = 0; i < state->channel_count; i++)
+        if (state->channels[i].detached && !strcmp(state->channels[i].address, address))
+            return &state->channels[i];
+    return NULL;
+}
+
+static int resume(init_state *state, char **words, size_t count, char *text)
+{
+    enum { ADDRESS, ID, FORWARDED, WORDS, MOST = 8 };
+    init_channel *channels[MOST];
+    size_t total = count / WORDS;
+    if (count % WORDS != 1 || total > MOST)
+        return -EINVAL;
+    for (size_t i = 0; i < total; i++) {
+        char **own = words + 1 + i * WORDS;
+        channels[i] = find_detached(state, own[ADDRESS]);
+        if (!channels[i] || strcmp(channels[i]->nonce, words[0]) != 0 ||
+            !init_channel_can_resume(channels[i], strtoull(own[FORWARDED], NULL, 10)))
+            return -ENOTCONN;
+    }
+    for (size_t i = 0; i < total; i++) {
+        char **own = words + 1 + i * WORDS;
+        init_channel_resume(channels[i], &state->wire, (uint32_t)strtoul(own[ID], NULL, 10),
+                            strtoull(own[FORWARDED], NULL, 10));
+        text += snprintf(text, PATH_MAX / MOST, "%llu ", (unsigned long long)channels[i]->received);
+    }
+    return 0;
+}
+
 static int call(init_state *state, sb_service service, char **words, size_t count, char *text)
 {
     unsigned long long ticks;
@@ -107,6 +140,8 @@ static int call(init_state *state, sb_service service, char **words, size_t coun
         result = init_process_census(state->kernel, &ticks);
         snprintf(text, PATH_MAX, "%llu", ticks);
         return result;
+    case SB_SERVICE_RESUME:
+        return resume(state, words, count, text);
     default:
         return -ENOSYS;
     }
@@ -122,6 +157,10 @@ static int open_channel(init_state *state, sb_frame frame, char **words, size_t 
     if (frame.detail == SB_SERVICE_COMMAND) {
         result = init_channel_start_command(channel, words, count);
     } else if (count == 1 && strlen(words[0]) < sizeof channel->address) {
+        init_channel *earlier = find_detached(state, words[0]);
+        if (earlier)
+            init_channel_drop(earlier);
+        memcpy(channel->nonce, state->nonce, sizeof channel->nonce);
         memcpy(channel->address, words[0], strlen(words[0]));
         channel->connecting = true;
         init_channel_try_connect(channel, &state->wire);
@@ -170,12 +209,16 @@ static void handle_channel(init_state *state, init_channel *channel, sb_frame fr
                            const char *payload)
 {
     uint32_t credit;
+    uint64_t count;
     if (frame.type == SB_FRAME_DATA || frame.type == SB_FRAME_END) {
         channel->input_ended = frame.type == SB_FRAME_END;
         init_channel_write(channel, &state->wire, payload, frame.size);
     } else if (frame.type == SB_FRAME_CREDIT && frame.size == sizeof credit) {
         memcpy(&credit, payload, sizeof credit);
         channel->credit += credit;
+    } else if (frame.type == SB_FRAME_ACK && frame.size == sizeof count) {
+        memcpy(&count, payload, sizeof count);
+        init_retained_forget(&channel->retained, count);
     } else if (frame.type == SB_FRAME_SIGNAL && channel->pid > 0) {
         if (kill(-channel->pid, frame.detail) < 0 && !channel->exited)
             (void)kill(channel->pid, frame.detail); /* It has no group yet. */

@@ -10,6 +10,7 @@ typedef struct {
     init_channel channels[SB_MAX_CHANNELS];
     size_t channel_count; /* No channel from here on is in use. */
     bool greeted, quiesced;
+    char nonce[2 * SB_NONCE_BYTES + 1]; /* Of the last HELLO, in hex. */
     uint32_t accepted;
     char *arguments;
     size_t argument_bytes;

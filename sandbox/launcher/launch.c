@@ -225,6 +225,7 @@ static int start(sb_job *job, json_t *origin, const char *folder)
     sb_cgroup cgroup = sb_cgroup_below(&job->policy->host.cgroups, request->sandbox);
     json_object_set_new(record, "format", json_integer(SB_SANDBOX_FORMAT));
     json_object_set_new(record, "volume", json_string(request->volume));
+    json_object_set_new(record, "folder", sb_folder_identity(folder));
     json_object_set(record, "origin", origin);
     sb_cgroup_to_json(&cgroup, record);
     sb_limits roomy = sb_limits_with_headroom(&request->limits);
@@ -277,8 +278,10 @@ int sb_run_launch(sb_job *job)
     if (lock < 0)
         return sb_fail_call(&job->error, lock, "cannot make %s", folder.text);
     sb_volume volume = sb_job_volume(job, request->volume);
-    if (request->flags & SB_NEW_VOLUME)
+    if (request->flags & SB_NEW_VOLUME) {
         result = sb_volume_create(&job->policy->host, &volume, &job->error);
+        sb_link_keep_marks(request->sandbox, request->volume);
+    }
     if (result == 0)
         result = set_stage(job, origin, &image, folder.text);
     return result < 0 ? result : start(job, origin, folder.text);

@@ -38,6 +38,12 @@ static void answer_failure(int socket, int code, sb_error *error)
     sb_answer_send(socket, &answer);
 }
 
+static bool has_hung_up(int socket)
+{
+    struct pollfd state = {.fd = socket};
+    return poll(&state, 1, 0) > 0;
+}
+
 /* Its exit gives back all that it holds. */
 static _Noreturn void work(const sb_policy *policy, const void *bytes, size_t size, int socket)
 {
@@ -47,18 +53,15 @@ static _Noreturn void work(const sb_policy *policy, const void *bytes, size_t si
     int result = sb_request_parse(bytes, size, &job.request)
                      ? operations[job.request.operation](&job)
                      : sb_fail(&job.error, -EINVAL, "the launcher got a malformed request");
+    /* No record will ever name it, and the next start could not know that. */
+    if (job.request.operation == SB_CHECKPOINT && result == 0 && has_hung_up(socket))
+        (void)sb_state_remove("snapshots", job.request.snapshot);
     if (result < 0)
         answer_failure(socket, result, &job.error);
     else
         sb_answer_send(socket, &job.answer);
     close(socket);
     _exit(0);
-}
-
-static bool has_hung_up(int socket)
-{
-    struct pollfd state = {.fd = socket};
-    return poll(&state, 1, 0) > 0;
 }
 
 static _Noreturn void serve(const sb_policy *policy, int gateway)
@@ -112,6 +115,7 @@ static void detach(const sb_policy *policy)
 static _Noreturn void keep(const sb_policy *policy, int gateway)
 {
     detach(policy);
+    sb_disown_copied_sandboxes();
     for (int status = SIGKILL; WIFSIGNALED(status);) {
         pid_t launcher = fork();
         if (launcher == 0)

@@ -35,6 +35,17 @@ typedef int sb_operation_run(sb_job *job);
 sb_operation_run sb_run_describe, sb_run_launch, sb_run_attach, sb_run_checkpoint,
     sb_run_open_volume, sb_run_remove, sb_run_list;
 
+/* ownership.c */
+/* For a new volume: it is a leftover until the gateway keeps that sandbox. */
+void sb_link_keep_marks(const char *sandbox, const char *volume);
+bool sb_is_leftover(const char *parent, const char *id);
+sb_operation_run sb_set_aside, sb_bring_back;
+/* A new value that a copy of the folder does not have. */
+json_t *sb_folder_identity(const char *folder);
+/* In a copy of a state folder, sandbox.json names the processes of the original. This forgets them,
+ * and must come before anything else. */
+void sb_disown_copied_sandboxes(void);
+
 /* For when the gateway is gone. */
 void sb_leave_sandboxes(const sb_policy *policy);
 /* Gives every sandbox its fair share of the CPU. */

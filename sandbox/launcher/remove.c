@@ -113,6 +113,8 @@ static int remove_entry(const char *parent, const char *id, sb_error *error)
 int sb_run_remove(sb_job *job)
 {
     const sb_request *request = &job->request;
+    if (request->flags & SB_SET_ASIDE)
+        return sb_set_aside(job);
     /* There, an ordinary user may also remove what the sandbox made unreadable. */
     int result = job->policy->host.root ? 0 : sb_stage_enter(&job->error);
     if (result < 0 || (result = remove_entry("sandboxes", request->sandbox, &job->error)) < 0 ||
@@ -127,11 +129,17 @@ static bool list_ids(sb_job *job, const char *parent, const char *record_name, j
     SB_TREE_NAMES names = {0};
     json_t *ids = json_array();
     json_object_set_new(job->answer.body, parent, ids);
-    bool known = list(parent, &names) == 0;
+    int listed = list(parent, &names);
+    if (listed < 0)
+        sb_fail_call(&job->error, listed, "cannot list %s in the state folder", parent);
+    bool known = listed == 0;
     for (size_t i = 0; i < names.count; i++) {
         if (!sb_id_is_valid(names.items[i]))
             continue;
         json_array_append_new(ids, json_string(names.items[i]));
+        if (sb_is_leftover(parent, names.items[i]))
+            json_array_append_new(json_object_get(job->answer.body, "leftovers"),
+                                  json_string(names.items[i]));
         json_auto_t *record = NULL;
         sb_path folder = sb_path_of("%s/%s", parent, names.items[i]);
         int result =
@@ -162,13 +170,17 @@ static void unpin_images(const sb_policy *policy, const json_t *used)
 
 int sb_run_list(sb_job *job)
 {
+    int result = sb_bring_back(job);
+    if (result < 0)
+        return result;
     json_auto_t *used = json_pack("{sb}", job->policy->assets, true);
+    json_object_set_new(job->answer.body, "leftovers", json_array());
     bool sandboxes = list_ids(job, "sandboxes", "sandbox.json", used);
     bool snapshots = list_ids(job, "snapshots", "manifest.json", used);
     SB_TREE_NAMES assets = {0};
     if (!list_ids(job, "volumes", NULL, used) || !sandboxes || !snapshots ||
         list("assets", &assets))
-        return 0;
+        return *job->error.text ? -EIO : 0; /* A short list would have records dropped. */
     for (size_t i = 0; i < assets.count; i++)
         if (!json_object_get(used, assets.items[i]))
             (void)sb_state_remove("assets", assets.items[i]); /* The next start tries again. */

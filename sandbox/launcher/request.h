@@ -11,6 +11,7 @@
 
 #define SB_ID_SIZE 37
 #define SB_NAME_SIZE 64
+#define SB_SET_ASIDE_FOLDER "set-aside"
 
 /* Each is listed with what it reads, and what its answer holds. */
 typedef enum {
@@ -28,8 +29,10 @@ typedef enum {
     SB_OPEN_VOLUME,
     /* Any of sandbox, volume and snapshot. What is not there is no error. */
     SB_REMOVE,
-    /* Arrays of ids: `sandboxes`, `volumes` and `snapshots`. Only while nothing else is under way,
-     * since it also lets go of the assets and images that none of them needs. */
+    /* Arrays of ids: `sandboxes`, `volumes`, `snapshots`, and `leftovers`, which are the volumes
+     * that were never kept and the snapshots that are unfinished or disposable. Only while nothing
+     * else is under way: it first brings back all that was set aside, and then lets go of the
+     * assets and images that nothing needs. */
     SB_LIST,
     SB_OPERATIONS,
 } sb_operation;
@@ -41,7 +44,9 @@ enum {
     SB_DURABLE = 8,        /* CHECKPOINT: it and the volume are on the disk before the answer. */
     SB_CLAIM = 16,         /* ATTACH: a session takes it, and has its stream already. */
     SB_CRAMPED = 32,       /* Any that opens a volume: cap it at what it holds, unless it is new. */
-    SB_ALL_FLAGS = 63,
+    SB_DISPOSABLE = 64,    /* CHECKPOINT: it holds nothing that is not elsewhere too. */
+    SB_SET_ASIDE = 128,    /* REMOVE: move the volume and the snapshot to set-aside/ instead. */
+    SB_ALL_FLAGS = 255,
 };
 
 /* An id is a UUID in lower case, or "". */
@@ -58,7 +63,8 @@ typedef enum {
      * sandbox's end can be read from it. */
     SB_FD_INPUT,
     SB_FD_OUTPUT,    /* Its output, likewise. It ends when the sandbox does. */
-    SB_FD_KEEP,      /* Give this file a size, and the sandbox outlives the gateway, frozen. */
+    SB_FD_KEEP,      /* Give this file a size: the sandbox outlives the gateway, frozen, and
+                        its volume is no leftover. */
     SB_FD_WORKSPACE, /* A folder. */
     SB_FD_ROOT,      /* The image's root folder. */
     SB_FDS,

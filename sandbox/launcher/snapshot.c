@@ -125,6 +125,7 @@ static int write_manifest(sb_job *job, const json_t *record, const char *path)
     json_object_set(manifest, "origin", json_object_get(record, "origin"));
     json_object_set_new(manifest, "size_bytes", json_integer(memory_bytes + workspace_bytes));
     json_object_set_new(manifest, "workspace_bytes", json_integer(workspace_bytes));
+    json_object_set_new(manifest, "disposable", json_boolean(job->request.flags & SB_DISPOSABLE));
     bool durable = job->request.flags & SB_DURABLE;
     int result = sb_smallfile_store(path, "manifest.json", manifest, durable);
     if (result == 0 && durable)

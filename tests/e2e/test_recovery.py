@@ -21,7 +21,7 @@ def sessions_in_every_state(gateway):
         session = gateway.create(metadata={"was": state}, env={"WAS": state})
         session.run(f"import os, time; x = '{state}'; open('file', 'w').write(x); os.sync()")
         if state == "busy":
-            session.cell = session.begin("while True: time.sleep(0.01)")
+            session.cell = session.begin("while not os.path.exists('go'): time.sleep(0.01)")
         elif state != "idle":
             session.act(state)
         return session
@@ -34,6 +34,9 @@ def assert_whole(sessions):
     def check(state):
         session = sessions[state]
         assert session.describe()["metadata"] == {"was": state}
+        if state == "busy":
+            session.upload("go", b"")
+            assert session.finish(session.cell)["status"] == "ok"
         result = session.run(f"{BOTH} + [os.environ['WAS']]")
         assert (result["result"], result["state_lost"]) == (repr([state] * 3), False)
 
@@ -47,9 +50,8 @@ def test_an_orderly_stop_leaves_nothing_running_and_loses_nothing(start_gateway)
     gateway.stop()
     gateway.footprint.assert_gone()
     gateway.start()
-    assert {session.state for session in sessions.values()} == {"hibernated"}
+    assert [each.state for each in sessions.values()] == ["hibernated", "busy", *["hibernated"] * 2]
     assert_whole(sessions)
-    assert sessions["busy"].execution(sessions["busy"].cell)["status"] in ("interrupted", "died")
     assert gateway.call("GET", "/v1/snapshots")["snapshots"] == [snapshot]
     assert gateway.create(snapshot="kept").value(BOTH) == ["idle"] * 2
 
@@ -85,9 +87,11 @@ def test_after_a_reboot_hibernated_sessions_are_whole_and_others_keep_their_file
     assert_whole({"hibernate": sessions.pop("hibernate")})
 
     def check(state):
-        assert sessions[state].describe()["exit_reason"]
+        wait_for(lambda: sessions[state].describe()["exit_reason"])
+        if state == "busy":
+            assert sessions[state].finish(sessions[state].cell)["state_lost"]
         result = sessions[state].run("'x' in globals(), open('file').read()")
-        assert (result["result"], result["state_lost"]) == (repr((False, state)), True)
+        assert (result["result"], result["state_lost"]) == (repr((False, state)), state != "busy")
 
     at_once(check, sessions)
 
@@ -105,9 +109,16 @@ def test_a_sandbox_killed_from_outside_is_reported(start_gateway):
 
 def test_a_ttl_runs_on_while_the_gateway_is_down(start_gateway):
     gateway = start_gateway()
-    session = gateway.create(ttl=2)
-    gateway.restart()
-    wait_for(lambda: gateway.get(session.path).status_code == 404)
+    lasting = gateway.create(ttl=3600)
+    expires_at = lasting.describe()["expires_at"]
+    brief = gateway.create(ttl=3)
+    gateway.kill()
+    time.sleep(3)
+    gateway.start()
+    assert gateway.get(brief.path).status_code == 404
+    [record] = gateway.call("GET", "/v1/audit?event=session.delete")["records"][-1:]
+    assert (record["session"], record["details"]["reason"]) == (brief.id, "its ttl ran out")
+    assert lasting.describe()["expires_at"] == expires_at
 
 
 def test_two_gateways_cannot_share_a_state_folder(gateway, session):

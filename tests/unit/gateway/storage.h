@@ -29,7 +29,7 @@ static gw_error error;
 
 static inline void open_stores(void)
 {
-    assert_non_null(gateway.records = gw_records_open(&gateway, &error));
+    assert_non_null(gateway.records = gw_records_open(&gateway, false, &error));
     assert_non_null(gateway.audit = gw_audit_open(&gateway, &error));
 }
 

@@ -28,7 +28,7 @@ static bool push(gw_backlog *backlog, const char *type, const char *id, const ch
     kp_message_auto *message = NULL;
     kp_channel channel = strstr(type, "_reply") ? KP_SHELL : KP_IOPUB;
     assert_int_equal(kp_message_new(channel, &parts, &message), KP_OK);
-    return gw_backlog_push(backlog, message, (kp_span){0});
+    return gw_backlog_push(backlog, message, (kp_span){0}, 0);
 }
 
 static void push_outputs(gw_backlog *backlog, const char *ids, const char *cells)

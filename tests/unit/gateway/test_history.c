@@ -55,7 +55,7 @@ static void add(fixture *f, const char *session, const char *id, size_t size)
 {
     char *code = calloc(1, size + 1);
     gw_history_add(f->gateway.history, session, id, "http", (kp_span){code, size},
-                   kp_span_of(session));
+                   kp_span_of(session), false);
     free(code);
 }
 

@@ -102,7 +102,7 @@ static void a_later_format_is_refused(void **state)
 {
     (void)state;
     change_file("PRAGMA user_version = 99");
-    assert_null(gw_records_open(&gateway, &error));
+    assert_null(gw_records_open(&gateway, false, &error));
     assert_non_null(strstr(error.message, "format 99"));
 }
 

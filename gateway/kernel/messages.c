@@ -1,4 +1,4 @@
-/* The kernel's ZeroMQ sockets, as channels of the link, and the gateway's own requests on them. */
+/* Messages to and from the kernel, and the gateway's own requests. */
 #include <stdio.h>
 #include <string.h>
 
@@ -25,19 +25,16 @@ void gw_kernel_use_key(gw_kernel *kernel, const char *key)
 
 bool gw_kernel_send(gw_kernel *kernel, const kp_message *message)
 {
-    sb_channel *channel = kernel->sockets[message->channel].channel;
-    if (!channel)
-        return true; /* It is ending, and that answers all that was sent. */
     kp_wire wire;
     kp_wire_encode(kernel->signer, message, &wire);
     kp_buffer_auto bytes = {.limit = SB_LINK_MAX_QUEUED};
     kp_buffer_reserve(&bytes, message->size + 256);
     kp_zmtp_write_message(&bytes, wire.frames, wire.count);
-    return bytes.status == KP_OK && sb_channel_write(channel, bytes.data, bytes.size) == 0;
+    return gw_kernel_transmit(kernel, message->channel, &bytes);
 }
 
-/* `id` gets the request's. */
-static void send_own(gw_kernel *self, kp_channel channel, const char *type, const json_t *content,
+/* `id` gets the request's. A busy kernel may have too much waiting for it to take one more. */
+static bool send_own(gw_kernel *self, kp_channel channel, const char *type, const json_t *content,
                      char id[KP_UUID_SIZE])
 {
     kp_buffer_auto text = {0};
@@ -46,9 +43,9 @@ static void send_own(gw_kernel *self, kp_channel channel, const char *type, cons
     kp_message_auto *message = NULL;
     kp_draft draft = {channel, type, OWN_SESSION, gw_unix_us(), .content = kp_buffer_span(&text)};
     if (kp_message_compose(&draft, &message) != KP_OK || !gw_kernel_send(self, message))
-        gw_kernel_die(self, "the kernel does not read its messages");
-    else
-        snprintf(id, KP_UUID_SIZE, "%s", message->self.id);
+        return false;
+    snprintf(id, KP_UUID_SIZE, "%s", message->self.id);
+    return true;
 }
 
 void gw_kernel_ask(gw_kernel *kernel, kp_channel channel, const char *type, const json_t *content,
@@ -57,19 +54,23 @@ void gw_kernel_ask(gw_kernel *kernel, kp_channel channel, const char *type, cons
     char unheard[KP_UUID_SIZE];
     if (answered)
         kernel->answered = answered;
-    send_own(kernel, channel, type, content, answered ? kernel->asked_id : unheard);
+    /* Whoever asks has a deadline for the answer, or asks again. */
+    (void)send_own(kernel, channel, type, content, answered ? kernel->asked_id : unheard);
 }
 
 static void send_probe(void *context)
 {
     gw_kernel *self = context;
     self->probe.replied = self->probe.idle = false;
-    send_own(self, KP_SHELL, "kernel_info_request", NULL, self->probe.id);
+    if (!send_own(self, KP_SHELL, "kernel_info_request", NULL, self->probe.id))
+        gw_timer_start(&self->probe.again, LAST_PROBE_DELAY_MS);
 }
 
 /* Each socket keeps its order, so what came before a probe on either is in by its end. */
 void gw_kernel_probe(gw_kernel *kernel, gw_kernel_step *then)
 {
+    gw_timer_stop(&kernel->probe.again);
+    gw_timer_init(&kernel->probe.again, kernel->kernels->gateway->loop, send_probe, kernel);
     kernel->probe.then = then;
     kernel->probe.delay_ms = FIRST_PROBE_DELAY_MS;
     send_probe(kernel);
@@ -105,14 +106,6 @@ static void report_settled(gw_kernel *self)
 void gw_kernel_settle(gw_kernel *kernel)
 {
     gw_kernel_probe(kernel, report_settled);
-}
-
-bool gw_kernel_is_connected(const gw_kernel *kernel)
-{
-    for (int i = 0; i < GW_KERNEL_SOCKETS; i++)
-        if (!kernel->sockets[i].ready)
-            return false;
-    return true;
 }
 
 bool gw_kernel_is_settling(const gw_kernel *kernel)
@@ -161,88 +154,19 @@ static void report_oversize(gw_kernel *self, const kp_zmtp_message *cut)
         self->handlers->lost(self->context, note);
 }
 
-static void take(gw_kernel *self, kp_channel channel, const kp_zmtp_message *in)
+void gw_kernel_take(gw_kernel *kernel, kp_channel channel, const kp_zmtp_message *in)
 {
     kp_message_auto *message = NULL;
     kp_status status = KP_TOO_LARGE;
     if (in->oversize)
-        report_oversize(self, in);
+        report_oversize(kernel, in);
     else
-        status = kp_wire_decode(self->signer, channel, in->frames, in->count, NULL, &message);
-    if (status == KP_BAD_SIGNATURE && self->old_signer)
-        status = kp_wire_decode(self->old_signer, channel, in->frames, in->count, NULL, &message);
+        status = kp_wire_decode(kernel->signer, channel, in->frames, in->count, NULL, &message);
+    if (status == KP_BAD_SIGNATURE && kernel->old_signer)
+        status = kp_wire_decode(kernel->old_signer, channel, in->frames, in->count, NULL, &message);
     if (status == KP_OK)
-        deliver(self, message);
+        deliver(kernel, message);
     else
-        gw_metrics_count(self->kernels->gateway->metrics, GW_COUNT_DROPPED_MESSAGES,
+        gw_metrics_count(kernel->kernels->gateway->metrics, GW_COUNT_DROPPED_MESSAGES,
                          in->oversize ? "kernel_too_large" : "kernel_malformed");
-}
-
-static void receive(void *context, const char *data, size_t size, bool is_stderr)
-{
-    (void)is_stderr;
-    gw_kernel_socket *socket = context;
-    gw_kernel *self = socket->kernel;
-    kp_span input = {data, size};
-    kp_status status = KP_OK;
-    for (kp_zmtp_message in; gw_kernel_is_alive(self) && status == KP_OK;)
-        if ((status = kp_zmtp_read(socket->reader, &input, &in)) == KP_OK)
-            take(self, (kp_channel)(socket - self->sockets), &in);
-    if (status != KP_AGAIN) {
-        gw_kernel_die(self, "the kernel broke the ZeroMQ protocol: %s", kp_status_text(status));
-        return;
-    }
-    kp_buffer_auto due = {0};
-    kp_zmtp_write_due(socket->reader, &due);
-    if (due.size && sb_channel_write(socket->channel, due.data, due.size) < 0) {
-        gw_kernel_die(self, "the kernel does not read its messages");
-    } else if (!socket->ready && kp_zmtp_reader_ready(socket->reader)) {
-        socket->ready = true;
-        gw_kernel_greeted(self);
-    }
-}
-
-static void closed(void *context, int result, const char *text, size_t size)
-{
-    (void)result, (void)text, (void)size;
-    gw_kernel_socket *socket = context;
-    socket->channel = NULL;
-    /* The init's report of its exit, which says more, should follow. */
-    if (gw_kernel_is_alive(socket->kernel))
-        gw_kernel_expect_exit(socket->kernel);
-}
-
-void gw_kernel_connect(gw_kernel *kernel)
-{
-    static const sb_channel_handlers handlers = {.data = receive, .closed = closed};
-    const gw_gateway *gateway = kernel->kernels->gateway;
-    bool tcp = json_is_true(json_object_get(kernel->imprint, "tcp"));
-    /* Prompts go to the identity that asked on shell. A restored kernel may remember older ones. */
-    char identity[KP_UUID_SIZE];
-    kp_uuid_make(identity);
-    gw_timer_init(&kernel->probe.again, gateway->loop, send_probe, kernel);
-    for (int i = 0; i < GW_KERNEL_SOCKETS; i++) {
-        gw_kernel_socket *socket = &kernel->sockets[i];
-        char address[64];
-        int size = tcp ? snprintf(address, sizeof address, "%d", GW_KERNEL_TCP_PORT + i)
-                       : snprintf(address, sizeof address, GW_KERNEL_IPC "-%d", 1 + i);
-        socket->kernel = kernel;
-        socket->reader = gw_must(kp_zmtp_reader_new((size_t)gateway->config->max_message_mb << 20));
-        socket->channel = sb_channel_open(kernel->link, SB_SERVICE_CONNECT, address,
-                                          (size_t)size + 1, &handlers, socket);
-        kp_buffer_auto opening = {0};
-        kp_zmtp_write_opening(&opening, i == KP_IOPUB ? KP_ZMTP_SUB : KP_ZMTP_DEALER,
-                              kp_span_of(i == KP_IOPUB ? "" : identity));
-        if (!socket->channel || sb_channel_write(socket->channel, opening.data, opening.size) < 0)
-            gw_kernel_die(kernel, "the gateway is out of memory");
-    }
-}
-
-void gw_kernel_disconnect(gw_kernel *kernel)
-{
-    gw_timer_stop(&kernel->probe.again);
-    for (int i = 0; i < GW_KERNEL_SOCKETS; i++)
-        kp_zmtp_reader_destroy(&kernel->sockets[i].reader);
-    kp_signer_destroy(&kernel->signer);
-    kp_signer_destroy(&kernel->old_signer);
 }
