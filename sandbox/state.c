@@ -55,14 +55,15 @@ static int check_format(const char *path, sb_error *error)
     return result < 0 ? sb_fail_call(error, result, "cannot use %s/FORMAT", path) : 0;
 }
 
-/* While a folder is root's, the last user of its files cannot swap them for links to others. */
+/* Also if the folder is the user's already, since root may have restored a file in it.
+ * While a folder is root's, the last user of its files cannot swap them for links to others. */
 static int give_away(int parent, const char *name, uid_t user, gid_t group, int depth)
 {
     struct stat status;
     SB_TREE_FD folder = openat(parent, name, O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC);
     if (folder < 0 || fstat(folder, &status) < 0)
         return -errno;
-    if (status.st_uid == user || depth > SB_TREE_MAX_DEPTH)
+    if (depth > SB_TREE_MAX_DEPTH)
         return 0;
     SB_TREE_NAMES names = {0};
     int result = fchown(folder, 0, 0) < 0 || fchmod(folder, 0700) < 0
@@ -86,7 +87,8 @@ static int lay_out(const char *path, uid_t user, gid_t group, sb_error *error)
     for (size_t i = 0; result == 0 && i < sizeof folders / sizeof *folders; i++)
         if (mkdir(folders[i], 0700) < 0 && errno != EEXIST)
             result = sb_fail_call(error, -errno, "cannot make %s/%s", path, folders[i]);
-    if (result == 0 && (result = give_away(AT_FDCWD, "gateway", user, group, 0)) < 0)
+    if (result == 0 && geteuid() == 0 &&
+        (result = give_away(AT_FDCWD, "gateway", user, group, 0)) < 0)
         sb_fail_call(error, result, "cannot give %s/gateway to user %u", path, user);
     return result;
 }

@@ -200,7 +200,7 @@ struct gw_cell {
     int64_t timeout_ms; /* What was left of it when the timer last started. */
     gw_timer timer;
     int64_t timer_started_us;
-    unsigned aborts;
+    unsigned aborts, undo_tries;
     bool queued; /* It is one of the session's queue, and not a frontend's. */
     bool silent, state_lost, doomed;
     bool unheard;  /* Its caller has gone. */

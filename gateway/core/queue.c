@@ -8,6 +8,7 @@
 #define MAX_ABORTS 200
 #define RESEND_DELAY_MS 10
 #define HISTORY_WAIT_MS 50
+#define MAX_UNDO_TRIES 3
 
 void gw_cell_dequeue(gw_cell *cell)
 {
@@ -256,6 +257,10 @@ static void undone(void *context, const gw_error *error)
     gw_cell *self = ((gw_session *)context)->cells;
     if (!self) /* The gateway stops, and the next one does it. */
         return;
+    if (error && error->status == 503 && ++self->undo_tries < MAX_UNDO_TRIES) {
+        gw_cell_undo(self);
+        return;
+    }
     self->undoing = false;
     self->rolled_back = !error;
     if (error)

@@ -1,7 +1,8 @@
 """Works many sessions at once while kernels, sandboxes, the launcher and the gateway are killed.
 
-Each session follows the model in tests/e2e/lifecycle.py. Killing the launcher or the gateway may
-fail the requests that it meets, but must lose nothing. Prints its figures as JSON, and exits with 1
+Each session follows the model in tests/e2e/lifecycle.py. Killing the launcher, or killing or stopping
+the gateway, may fail the requests that it meets, but must lose nothing. A frontend's cell, or one
+with `wait: false`, must run on with each line once. Prints its figures as JSON, and exits with 1
 after lost or crossed output, a wrong state, a request that hung, or a leak.
 """
 
@@ -24,12 +25,15 @@ import requests
 import websocket
 from frontend import Closed, Socket, of_type, parent_of, printed
 from harness import Gateway, at_once, is_sanitized, wait_for
-from lifecycle import Failed, Subject
+from lifecycle import Failed, Subject, unchanged
 
 WEIGHTS = {
     "cell": 60,
     "slow_cell": 20,
     "socket_cell": 50,
+    "long_socket_cell": 20,
+    "detached_cell": 20,
+    "detached_undone_cell": 2,
     "dropped_socket": 10,
     "abandoned_cell": 10,
     "interrupt": 3,
@@ -45,12 +49,18 @@ WEIGHTS = {
     "rollback": 2,
     "delete": 1,
 }
-FAULTS = ("launcher", "gateway", "workers")
+FAULTS = ("launcher", "workers", "gateway", "stop")
+FAULT_WEIGHTS = (2, 2, 5, 1)
 EXCUSES = {
     "launcher": {"launcher_failed", "died", "error"},
     "workers": {"launcher_failed", "died", "error"},
     "gateway": {"disconnected"},
+    "stop": {"disconnected", "stopping", "interrupted", "died", "session_busy"},
 }
+# Between the lines of a long cell, so that most kills of the gateway meet several.
+LONG_PAUSE_S = 0.5
+# A stop hibernates every session, and the next start wakes those that were busy.
+COMEBACK_S = 600
 # What the allocator and SQLite's caches may keep, above the same gateway before the run.
 MOST_GROWTH_KB = 32 << 10
 # The gateway has closed those by then: its client_timeout, and a little.
@@ -61,6 +71,11 @@ def log(*words):
     print(time.strftime("%T"), *words, file=sys.stderr, flush=True)
 
 
+def has_begun(message, id):
+    began = message["header"]["msg_type"] == "execute_input" or message["channel"] == "shell"
+    return began and parent_of(message) == id
+
+
 class User(Subject):
     def __init__(self, soak, number):
         super().__init__(soak.gateway, f"u{number}", random.Random(f"{soak.seed}/{number}"))
@@ -69,6 +84,8 @@ class User(Subject):
     def is_excused(self, step, began):
         if step.name == "kill_sandbox":
             return True
+        if getattr(step, "acknowledged", False):
+            return False
         code = step.failure.code
         if self.sandbox_killed and code in ("died", "session_dead"):
             return True
@@ -81,22 +98,52 @@ class User(Subject):
         finally:
             self.soak.longest = max(self.soak.longest, time.monotonic() - began)
 
-    @contextlib.contextmanager
-    def socket(self, step, name=None):
-        try:
-            with Socket(self.session, v1=step.seed % 2, name=name) as socket:
-                yield socket
-        except websocket.WebSocketTimeoutException:
-            raise
-        except (Closed, ConnectionError, websocket.WebSocketException) as error:
-            raise Failed("disconnected", repr(error)) from error
+    def connect(self, step, old):
+        """The socket that follows `old`, with all that came on that one."""
+
+        def opened():
+            with contextlib.suppress(ConnectionError, websocket.WebSocketException):
+                return Socket(self.session, v1=step.seed % 2, name=old and old.name)
+
+        socket = wait_for(opened, "the gateway to come back", COMEBACK_S)
+        socket.seen = old.seen if old else []
+        return socket
+
+    def converse(self, step, code, leave=None):
+        """Runs a cell as a frontend does, through any number of lost connections. `leave` is
+        called with the socket closed, once the cell has begun."""
+        socket = id = None
+        while True:
+            socket, returned = self.connect(step, socket), socket
+            try:
+                with socket:
+                    id = id or socket.submit(code)
+                    if returned and not any(parent_of(each) == id for each in socket.seen):
+                        socket.ask("kernel_info_request")
+                        if not any(parent_of(each) == id for each in socket.seen):
+                            raise Failed("disconnected", "The request never arrived.")
+                    if not leave:
+                        answers = socket.finish(id)
+                        break
+                    while not any(has_begun(each, id) for each in socket.seen):
+                        socket.receive()
+                leave, _ = None, leave()
+            except websocket.WebSocketTimeoutException:
+                raise
+            except (Closed, ConnectionError, websocket.WebSocketException):
+                self.counts["reconnections"] += 1
+        step.acknowledged = bool(of_type(answers, "execute_input"))
+        ids = [each["header"]["msg_id"] for each in socket.seen]
+        assert len(ids) == len(set(ids)), "A message came twice."
         owners = set(re.findall(r"(u\d+)\.\d+;", printed(socket.seen)))
         assert owners <= {self.name}, f"It got the output of {owners}."
+        self.conclude(step, answers)
 
     def do_socket_cell(self, step):
-        with self.socket(step) as socket:
-            answers = socket.run(step.cell(pause=0.005))
-        self.conclude(step, answers)
+        self.converse(step, step.cell(pause=0.005))
+
+    def do_long_socket_cell(self, step):
+        self.converse(step, step.cell(pause=LONG_PAUSE_S))
 
     def conclude(self, step, answers):
         (reply,) = of_type(answers, "execute_reply")
@@ -107,28 +154,49 @@ class User(Subject):
     def do_dropped_socket(self, step):
         """Leaves before the cell prints, and must get all of it on returning."""
         wait = "import os, time\nwhile not os.path.exists({!r}): time.sleep(0.05)\n"
-        began = time.monotonic()
-        try:
-            with self.socket(step) as first:
-                id = first.submit(wait.format(step.mark) + step.cell())
-                begun = first.until(
-                    lambda message: (
-                        message["header"]["msg_type"] == "execute_input"
-                        or message["channel"] == "shell"
-                    ),
-                    id,
-                )
-            if begun["channel"] == "shell":
-                raise Failed("died", begun["content"])  # The session could not be woken.
-            wait_for(lambda: not self.call("GET", self.session.path)["connections"])
-        finally:
+
+        def leave():
             self.soak.persist(lambda: self.session.upload(step.mark, b""))
-        if self.soak.ends["gateway"] > began:
-            raise Failed("disconnected", "What is kept for a client ends with the gateway.")
-        with self.socket(step, first.name) as second:
-            second.seen = [each for each in first.seen if parent_of(each) == id]
-            answers = second.finish(id)
-        self.conclude(step, answers)
+
+        try:
+            self.converse(step, wait.format(step.mark) + step.cell(), leave)
+        finally:
+            leave()
+
+    def collect(self, step, code, **fields):
+        """The result of a cell with `wait: false`, whatever becomes of the gateway."""
+        id = self.act("execute", code=code, wait=False, timeout=0, **fields)["id"]
+        starts = self.soak.starts
+
+        def fetch(path):
+            return self.soak.persist(lambda: self.gateway.call("GET", path))
+
+        deadline = time.monotonic() + COMEBACK_S
+        path = f"{self.session.path}/executions/{id}"
+        while (result := fetch(path))["status"] in ("queued", "running"):
+            assert time.monotonic() < deadline, f"{id} never ended."
+            time.sleep(0.5)
+        self.counts["cells_through_restart"] += self.soak.starts > starts
+        step.acknowledged = result["duration_ms"] > 0
+        query = f"session={self.session.id}&event=execute.end&limit=1000"
+        records = fetch(f"/v1/audit?{query}")["records"]
+        ends = [each["details"]["status"] for each in records if each["details"]["id"] == id]
+        assert ends == [result["status"]], f"The audit log has {ends} for {result}."
+        return result
+
+    def do_detached_cell(self, step):
+        result = self.collect(step, step.cell(pause=LONG_PAUSE_S))
+        if result["status"] != "ok":
+            raise Failed(result["status"], result["error"])
+        step.seen = step.read(result["stdout"])
+
+    def do_detached_undone_cell(self, step):
+        code = step.cell(pause=LONG_PAUSE_S) + "1 / 0"
+        result = self.collect(step, code, rollback_on_error=True)
+        if not result["rolled_back"]:
+            raise Failed(result["status"], result["error"])
+        step.read(result["stdout"])
+        step.effect = unchanged
 
     def discard(self, path):
         self.soak.persist(lambda: Subject.discard(self, path))
@@ -140,8 +208,8 @@ class User(Subject):
             self.perform("slow_cell", name)
             self.insist("cell")
             self.sandbox_killed = False
-        else:
-            self.perform(name)
+        elif not self.perform(name):
+            self.insist("cell")  # It may be running still, and this comes after it.
 
     def work(self):
         try:
@@ -157,27 +225,34 @@ class User(Subject):
 class Soak:
     def __init__(self, gateway, options):
         self.gateway, self.seed, self.pace = gateway, options.seed, options.pace
-        self.over = threading.Event()
+        self.over, self.starts = threading.Event(), 0
         self.ends = dict.fromkeys(FAULTS, 0.0)
         self.faults, self.problems, self.longest, self.peak_kb = Counter(), [], 0.0, 0
 
     def persist(self, request):
-        """Repeats a request that met a dead gateway."""
+        """Repeats a request that met a gateway that is dead or stopping."""
 
-        def succeeds():
-            with contextlib.suppress(requests.ConnectionError):
-                request()
-                return True
+        def answer():
+            began = time.monotonic()
+            try:
+                return [request()]
+            except (requests.ConnectionError, requests.exceptions.ChunkedEncodingError):
+                return None
+            except AssertionError:
+                if self.ends["stop"] < began:
+                    raise
 
-        wait_for(succeeds, "the gateway to come back")
+        return wait_for(answer, "the gateway to come back", COMEBACK_S)[0]
 
     def strike(self, kind):
         gateway = self.gateway
         self.peak_kb = max(self.peak_kb, gateway.memory_kb("VmHWM"))
         assert gateway.running, "The gateway ended by itself."
-        if kind == "gateway":
+        restarts = kind in ("gateway", "stop")
+        if restarts:
             self.ends[kind] = math.inf
-            gateway.kill()
+            self.starts += 1
+            gateway.kill() if kind == "gateway" else gateway.stop()
             gateway.start()
         else:
             name = "cellgate-launch" if kind == "launcher" else "cellgate-worker"
@@ -188,7 +263,7 @@ class Soak:
             for pid in pids:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGKILL)
-        self.faults[kind] += kind == "gateway" or bool(pids)
+        self.faults[kind] += restarts or bool(pids)
         self.ends[kind] = time.monotonic()
         log("killed:", kind)
 
@@ -197,7 +272,8 @@ class Soak:
         while (left := end - time.monotonic()) > 0:
             time.sleep(min(left, rng.uniform(0.5, 1.5) * every))
             # The last fifth is for one gateway, so that a leak of its own can add up.
-            self.strike(rng.choice(FAULTS if left > seconds / 5 + every else FAULTS[::2]))
+            kinds = len(FAULTS) if left > seconds / 5 + every else 2
+            self.strike(rng.choices(FAULTS[:kinds], FAULT_WEIGHTS[:kinds])[0])
 
     def holdings(self):
         """What the gateway holds while it has no session."""
@@ -208,8 +284,8 @@ class Soak:
         gateway.http.close()
         time.sleep(2)
         counts = {
-            name: len(os.listdir(gateway.state_dir / name))
-            for name in ("sandboxes", "volumes", "snapshots")
+            name: len(list(gateway.state_dir.glob(f"{name}/*")))
+            for name in ("sandboxes", "volumes", "snapshots", "gateway/journal", "set-aside/*")
         }
         return counts | {
             "descriptors": gateway.descriptors(),

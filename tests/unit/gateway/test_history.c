@@ -5,15 +5,18 @@
 
 #include <cmocka.h>
 #include <fcntl.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "gateway/base/loop.h"
 #include "gateway/store/history.h"
 #include "sandbox/image/tree.h"
+#include "sandbox/smallfile.h"
 
 typedef struct {
     char folder[32];
@@ -122,7 +125,7 @@ static void the_oldest_cell_goes_past_the_count(void **state)
 {
     fixture *f = *state;
     for (int i = 0; i < GW_HISTORY_MAX_CELLS; i++)
-        add(f, "s", i ? "b" : "a", 0);
+        add(f, "s", sb_path_of("%c%d", i ? 'b' : 'a', i).text, 0);
     assert_int_equal(ids_of(f, "s")[0], 'a');
     add(f, "s", "b", 0);
     assert_int_equal(ids_of(f, "s")[0], 'b');
@@ -145,6 +148,50 @@ static void the_oldest_cell_goes_past_the_size_and_a_drop_frees_the_disk(void **
     assert_in_range(file.st_size, 1, 1 << 20);
 }
 
+static void changes_survive_a_kill_and_are_made_once(void **state)
+{
+    fixture *f = *state;
+    gw_history_destroy(&f->gateway.history);
+    if (fork() == 0) {
+        f->gateway.loop = gw_loop_new();
+        reopen(f);
+        add(f, "source", "a", 1);
+        add(f, "gone", "x", 1);
+        gw_history_flush(f->gateway.history);
+        gw_history_copy(f->gateway.history, "source", "copy");
+        add(f, "source", "b", 1);
+        gw_history_drop(f->gateway.history, "gone");
+        raise(SIGKILL);
+    }
+    assert_true(wait(NULL) > 0);
+    /* As if it had been killed again, before it could empty the log. */
+    char *log = NULL;
+    size_t size = 0;
+    SB_TREE_FD folder = open(".", O_DIRECTORY);
+    assert_int_equal(sb_tree_read(folder, "history.log.1", 4096, &log, &size), 0);
+    for (int start = 0; start < 2; start++) {
+        reopen(f);
+        add(f, "source", "b", 1);
+        assert_string_equal(ids_of(f, "source"), "ab");
+        assert_string_equal(ids_of(f, "copy"), "a");
+        assert_string_equal(ids_of(f, "gone"), "");
+        assert_int_equal(sb_tree_write(folder, "history.log.1", log, size), 0);
+    }
+    free(log);
+}
+
+static void a_required_cell_is_kept_while_the_history_is_behind(void **state)
+{
+    fixture *f = *state;
+    add(f, "flood", "a", GW_HISTORY_QUEUE_BYTES);
+    assert_true(gw_history_is_behind(f->gateway.history));
+    add(f, "s", "watched", 0);
+    gw_history_add(f->gateway.history, "s", "required", "http", KP_SPAN(""), KP_SPAN(""), true);
+    assert_string_equal(ids_of(f, "s"), "required");
+    assert_int_equal(f->omitted, 1);
+    assert_false(gw_history_is_behind(f->gateway.history));
+}
+
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -152,6 +199,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(a_question_sees_all_before_it_and_only_its_own_session),
         CASE(copies_go_their_own_ways_and_survive_a_restart),
+        CASE(changes_survive_a_kill_and_are_made_once),
+        CASE(a_required_cell_is_kept_while_the_history_is_behind),
         CASE(the_oldest_cell_goes_past_the_count),
         CASE(the_oldest_cell_goes_past_the_size_and_a_drop_frees_the_disk),
     };

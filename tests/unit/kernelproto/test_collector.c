@@ -177,6 +177,48 @@ TEST(events_are_single_lines)
     }
 }
 
+static void add_step(kp_collector *collector, size_t step)
+{
+    static const char *const steps[][2] = {
+        {"stream", "{'name':'stdout','text':'a line that is longer than the limit\\n'}"},
+        {"display_data", "{'data':{'text/plain':'old'},'transient':{'display_id':'d'}}"},
+        {"stream", "{'name':'stderr','text':'warning'}"},
+        {"update_display_data", "{'data':{'text/plain':'new'},'transient':{'display_id':'d'}}"},
+        {"clear_output", "{'wait':true}"},
+        {"stream", "{'name':'stdout','text':'more'}"},
+        {"execute_result", "{'data':{'text/plain':'42'},'execution_count':3}"},
+        {"error", "{'ename':'E','evalue':'v','traceback':['t']}"},
+        {"execute_reply", "{'status':'error','execution_count':3}"},
+    };
+    add(collector, steps[step % COUNT(steps)][0], "%s", steps[step % COUNT(steps)][1]);
+}
+
+static void a_loaded_collector_goes_on_as_the_saved_one(void **state)
+{
+    (void)state;
+    const kp_collector_limits limits = {32, 1 << 20, 1000};
+    for (size_t saved_at = 0; saved_at < 18; saved_at++) {
+        collector_auto *saved = kp_collector_new(&limits);
+        for (size_t step = 0; step < saved_at; step++)
+            add_step(saved, step);
+        kp_buffer_auto bytes = {0};
+        kp_collector_save(saved, &bytes);
+        for (size_t size = 0; size < bytes.size; size++)
+            assert_null(kp_collector_load(&limits, &(kp_serial){.rest = {bytes.data, size}}));
+        collector_auto *loaded =
+            kp_collector_load(&limits, &(kp_serial){.rest = kp_buffer_span(&bytes)});
+        for (size_t step = saved_at; step < 20; step++) {
+            kp_buffer_auto expected = {0};
+            kp_buffer_auto found = {0};
+            kp_collector_write_members(saved, &expected);
+            kp_collector_write_members(loaded, &found);
+            assert_string_equal(found.data, expected.data);
+            add_step(saved, step);
+            add_step(loaded, step);
+        }
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -187,6 +229,7 @@ int main(void)
         cmocka_unit_test(streams_and_the_count_of_outputs_stop_at_their_limits),
         cmocka_unit_test(a_result_that_is_too_large_keeps_its_ends),
         cmocka_unit_test(memory_stays_bounded_under_a_random_flood),
+        cmocka_unit_test(a_loaded_collector_goes_on_as_the_saved_one),
         cmocka_unit_test(events_are_single_lines),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
