@@ -300,6 +300,14 @@ bool gw_session_set_ttl(gw_session *session, const gw_caller *caller, double ttl
     return true;
 }
 
+bool gw_session_set_idle_timeout(gw_session *session, double timeout_s, gw_error *error)
+{
+    if (!gw_session_check(session, error))
+        return false;
+    session->facts.idle_timeout_s = timeout_s;
+    return gw_session_store(session, error);
+}
+
 json_t *gw_session_note(const gw_session *session, const char *name)
 {
     return json_object_get(session->notes, name);

@@ -93,6 +93,8 @@ void gw_session_fork(gw_session *session, const gw_caller *caller, size_t count,
 /* Deletes the session that long from now. Zero for never. */
 bool gw_session_set_ttl(gw_session *session, const gw_caller *caller, double ttl_s,
                         gw_error *error);
+/* Deletes the session after that long without use. Zero for never. */
+bool gw_session_set_idle_timeout(gw_session *session, double timeout_s, gw_error *error);
 
 /* A door's own data, stored with the session and never shown. The result is borrowed, or NULL. */
 json_t *gw_session_note(const gw_session *session, const char *name);
