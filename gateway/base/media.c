@@ -63,12 +63,49 @@ const char *gw_image_type(kp_span bytes)
     return has_at(bytes, 0, "RIFF") && has_at(bytes, 8, "WEBP") ? "image/webp" : NULL;
 }
 
-uint32_t gw_png_longest_side(kp_span bytes)
+/* Zero past the end. */
+static uint32_t read_number(kp_span bytes, size_t offset, size_t size, bool big_endian)
 {
-    uint32_t sides[2] = {0};
-    if (is_png(bytes))
-        memcpy(sides, bytes.data + PNG_WIDTH_AT, sizeof sides);
-    return MAX(be32toh(sides[0]), be32toh(sides[1]));
+    kp_span digits = kp_span_slice(bytes, offset, offset + size);
+    uint32_t number = 0;
+    for (size_t i = 0; digits.size == size && i < size; i++)
+        number = number << 8 | (unsigned char)digits.data[big_endian ? i : size - 1 - i];
+    return number;
+}
+
+/* Each segment has a marker and its length. The markers C0 to CF start a frame, but for three. */
+static uint32_t jpeg_longest_side(kp_span bytes)
+{
+    for (size_t at = 2; has_at(bytes, at, "\xff");) {
+        uint32_t marker = read_number(bytes, at + 1, 1, true);
+        if (marker >> 4 == 0xc && marker != 0xc4 && marker != 0xc8 && marker != 0xcc)
+            return MAX(read_number(bytes, at + 5, 2, true), read_number(bytes, at + 7, 2, true));
+        at += marker == 0xff ? 1 : 2 + read_number(bytes, at + 2, 2, true);
+    }
+    return 0;
+}
+
+static uint32_t webp_longest_side(kp_span bytes)
+{
+    const uint32_t mask = 0x3fff;
+    if (has_at(bytes, 12, "VP8X"))
+        return 1 + MAX(read_number(bytes, 24, 3, false), read_number(bytes, 27, 3, false));
+    bool lossless = has_at(bytes, 12, "VP8L");
+    uint32_t sides = read_number(bytes, lossless ? 21 : 26, 4, false);
+    return lossless + MAX(sides & mask, (sides >> (lossless ? 14 : 16)) & mask);
+}
+
+uint32_t gw_image_longest_side(kp_span bytes)
+{
+    const char *type = gw_image_type(bytes);
+    if (!type)
+        return 0;
+    if (!strcmp(type, "image/png"))
+        return MAX(read_number(bytes, PNG_WIDTH_AT, 4, true),
+                   read_number(bytes, PNG_WIDTH_AT + 4, 4, true));
+    if (!strcmp(type, "image/gif"))
+        return MAX(read_number(bytes, 6, 2, false), read_number(bytes, 8, 2, false));
+    return !strcmp(type, "image/jpeg") ? jpeg_longest_side(bytes) : webp_longest_side(bytes);
 }
 
 const gw_picture_format *gw_bundle_read_picture(kp_span data, kp_buffer *out)

@@ -13,8 +13,8 @@ void gw_percent_write(const char *text, const char *kept, kp_buffer *out);
 
 /* The MIME type of a PNG, JPEG, GIF or WebP file by its first bytes, or NULL. */
 const char *gw_image_type(kp_span bytes);
-/* In pixels. Zero for any other file. */
-uint32_t gw_png_longest_side(kp_span bytes);
+/* In pixels, by the header of such a file. Zero for any other. */
+uint32_t gw_image_longest_side(kp_span bytes);
 
 typedef struct {
     const char *type, *extension;
