@@ -1,5 +1,6 @@
 /* One cell: its output, its result and its records. A frontend's cell is only watched. */
 #include "gateway/core/internal.h"
+#include "gateway/core/pager.h"
 #include "gateway/store/history.h"
 
 #define MAX_OUTPUTS 10000
@@ -39,6 +40,12 @@ gw_cell *gw_cell_new(gw_session *session, const gw_caller *caller, kp_span code,
 void gw_cell_take(gw_cell *cell, const kp_message *message)
 {
     kp_collector_add(cell->collector, message);
+    /* Only frontends have a pager. */
+    kp_message_auto *help = cell->queued ? gw_pager_display(message) : NULL;
+    if (help) {
+        kp_collector_add(cell->collector, help);
+        message = help;
+    }
     if (message->channel == KP_IOPUB && cell->handlers && cell->handlers->output)
         cell->handlers->output(cell->context, message);
 }
