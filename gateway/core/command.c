@@ -267,7 +267,7 @@ static bool audit_start(gw_command *command, const gw_command_plan *plan, gw_err
     return gw_session_audit(command->session, &command->caller, "command",
                             plan->argv ? kp_buffer_span(&arguments) : plan->script, details,
                             error) &&
-           audit_input(command, &command->caller, plan->input, error);
+           (plan->input_is_data || audit_input(command, &command->caller, plan->input, error));
 }
 
 gw_command *gw_command_start(gw_session *session, const gw_caller *caller,

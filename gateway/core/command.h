@@ -27,6 +27,7 @@ typedef struct {
     double timeout_s;        /* Then its process group is killed. Zero for none. */
     kp_span input;           /* Its standard input, which then ends unless `more_input` is set. */
     bool more_input;
+    bool input_is_data;  /* The program cannot run `input`, so the audit log leaves it out. */
     bool discard_output; /* Only the `output` handler sees it. */
 } gw_command_plan;
 
