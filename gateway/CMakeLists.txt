@@ -13,7 +13,7 @@ embed_files(openapi_source gw_openapi_files ${openapi})
 add_library(gateway STATIC ${sources} ${openapi_source})
 target_link_libraries(gateway PUBLIC kernelproto notebooks sandbox PkgConfig::libczmq PkgConfig::libzmq
                       PkgConfig::libmicrohttpd PkgConfig::gnutls
-                      PkgConfig::sqlite3 PkgConfig::inih PkgConfig::zlib ${wslay_library} m
+                      PkgConfig::sqlite3 PkgConfig::inih PkgConfig::zlib PkgConfig::yaml-0.1 ${wslay_library} m
                       PRIVATE hardened)
 
 add_executable(cellgate main.c)
