@@ -9,7 +9,7 @@ from typing import Any
 import zmq
 from ipykernel import ipkernel
 
-from . import environment, imports, interrupts, structured
+from . import environment, exiting, imports, interrupts, script, structured, widget_text
 from .activity import Activity
 from .adoption import Adoption
 from .capture import Capture
@@ -101,6 +101,13 @@ class IPythonKernel(ipkernel.IPythonKernel):
             stack.enter_context(self._contexts.entered(directions["context"]))
         if directions.get("structured"):
             stack.enter_context(structured.results(self.shell))
+        if directions.get("widget_text"):
+            stack.enter_context(widget_text.updated(self.shell))
+        if directions.get("python_exit"):
+            stack.enter_context(exiting.as_python(self.shell))
+        if "script" in directions:
+            code = self.get_parent("shell")["content"]["code"]
+            stack.enter_context(script.running(self.shell, directions["script"], code))
 
     def _cell_failure(self, error: BaseException) -> dict[str, Any]:
         reply = _failure(error)
