@@ -6,6 +6,7 @@
 #include "gateway/http/door.h"
 #include "gateway/http/events.h"
 #include "gateway/store/history.h"
+#include "gateway/v1/script.h"
 
 /* A cell whose caller waits for it. */
 typedef struct {
@@ -176,13 +177,14 @@ static void submit(execution *job, gw_session *session, bool wait)
 
 static void execute(gw_request *request)
 {
-    kp_span code, timeout, lines, wait, rollback;
+    kp_span code, timeout, lines, wait, rollback, script;
     const gw_field fields[] = {
         {"code", KP_JSON_STRING, &code, true},
         {"timeout", KP_JSON_NUMBER, &timeout, false},
         {"stdin", KP_JSON_ARRAY, &lines, false},
         {"wait", KP_JSON_BOOLEAN, &wait, false},
         {"rollback_on_error", KP_JSON_BOOLEAN, &rollback, false},
+        {"script", KP_JSON_OBJECT, &script, false},
         {0},
     };
     gw_session *session = gw_request_session(request);
@@ -192,6 +194,14 @@ static void execute(gw_request *request)
     if (!job)
         return;
     job->plan.rollback_on_error = kp_json_is_true(rollback);
+    gw_error error;
+    kp_buffer_auto directions = {0};
+    if (!gw_script_write_directions(gw_request_gateway(request), session, script, &directions,
+                                    &error)) {
+        refuse(job, &error);
+        return;
+    }
+    job->plan.directions = kp_buffer_span(&directions);
     submit(job, session, !wait.size || kp_json_is_true(wait));
 }
 
