@@ -11,7 +11,7 @@
 #include "gateway/base/memory.h"
 #include "gateway/store/disk.h"
 
-#define PREFIX "cg_"
+#define PREFIX "e2b_" /* Some E2B SDKs refuse any key but this and lower-case hexadecimal. */
 #define DRAFT_FILE GW_TOKEN_FILE ".new"
 #define MAX_FILE_BYTES 1024
 

@@ -6,10 +6,10 @@
 #include "gateway/base/error.h"
 
 #define GW_TOKEN_FILE "token"
-#define GW_TOKEN_SIZE 68
+#define GW_TOKEN_SIZE 69
 #define GW_DIGEST_SIZE 65
 
-/* "cg_" and 256 random bits. */
+/* "e2b_" and 256 random bits. */
 void gw_secret_make(char out[GW_TOKEN_SIZE]);
 /* In hexadecimal. `salt` is "" for a token that gw_secret_make made, which nobody can guess. */
 void gw_secret_digest(const char *token, const char *salt, char out[GW_DIGEST_SIZE]);

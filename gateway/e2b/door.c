@@ -1,6 +1,8 @@
 /* The door itself: its errors, and what it refuses. */
+#include <stdlib.h>
 #include <string.h>
 
+#include "gateway/base/memory.h"
 #include "gateway/e2b/access.h"
 #include "gateway/e2b/connect.h"
 #include "gateway/e2b/e2b.h"
@@ -74,6 +76,22 @@ static unsigned write_error(const gw_request *request, const gw_error *error, kp
     return status;
 }
 
+static void *start(gw_gateway *gateway, gw_error *error)
+{
+    (void)gateway, (void)error;
+    gw_e2b_state *state = gw_alloc(sizeof *state);
+    state->processes = gw_e2b_processes_new();
+    return state;
+}
+
+static void stop(void *context)
+{
+    gw_e2b_state *state = context;
+    gw_e2b_processes_destroy(state->processes);
+    gw_e2b_creations_forget(state);
+    free(state);
+}
+
 static const gw_route *const tables[] = {
     gw_e2b_lifecycle_routes, gw_e2b_listing_routes, gw_e2b_snapshot_routes,
     gw_e2b_execute_routes,   gw_e2b_context_routes, gw_e2b_file_routes,
@@ -83,8 +101,8 @@ static const gw_route *const tables[] = {
 const gw_door gw_e2b_door = {
     .name = "e2b",
     .tables = tables,
-    .start = gw_e2b_processes_new,
-    .stop = gw_e2b_processes_destroy,
+    .start = start,
+    .stop = stop,
     .write_error = write_error,
     .authenticate = gw_e2b_authenticate,
 };

@@ -2,12 +2,26 @@
  * code interpreter). An E2B sandbox is a session. Private to this folder. */
 #pragma once
 
+#include <sys/queue.h>
+
 #include "gateway/http/door.h"
 
 /* The SDKs choose their features by it: this one has streamed uploads, and no file metadata. */
 #define GW_E2B_ENVD_VERSION "0.5.7"
+/* The SDKs build the host PORT-ID.DOMAIN, and with no domain they take E2B's own. Older ones send
+ * code and the sandbox's token there. Every name under this one means loopback (RFC 6761). */
+#define GW_E2B_DOMAIN "localhost"
 #define GW_E2B_USER "user"
 #define GW_E2B_DEFAULT_TIMEOUT_S 300
+
+/* What gw_request_state gives. */
+typedef struct {
+    struct gw_e2b_processes *processes;
+    LIST_HEAD(, gw_e2b_call) creations; /* Those under way that have an Idempotency-Key. */
+} gw_e2b_state;
+
+/* Empties `creations`. Each still ends by itself. */
+void gw_e2b_creations_forget(gw_e2b_state *state);
 
 extern const gw_route gw_e2b_lifecycle_routes[], gw_e2b_listing_routes[], gw_e2b_snapshot_routes[],
     gw_e2b_execute_routes[], gw_e2b_context_routes[], gw_e2b_file_routes[], gw_e2b_process_routes[];

@@ -13,12 +13,16 @@
 #define LEAST_TTL_S 0.001 /* To E2B a timeout of zero means now, and to the core never. */
 
 /* A request that waits for the core. */
-typedef struct {
+typedef struct gw_e2b_call {
     gw_request *request;
     gw_session *session; /* Held. NULL while it is being made. */
     kp_span body;
     double timeout_s;
     char template_id[MAX_NAME_BYTES];
+    json_t *key; /* A creation's Idempotency-Key, or NULL. */
+    LIST_ENTRY(gw_e2b_call) link;
+    bool listed;                 /* In the door's `creations`. */
+    struct gw_e2b_call *retries; /* The next request that waits for the same sandbox. */
 } call;
 
 /* Answers with the error, if there is one. */
@@ -27,6 +31,7 @@ static void end_call(call *self, const gw_error *error)
     if (error)
         gw_answer_error(self->request, error);
     gw_session_release(&self->session);
+    json_decref(self->key);
     free(self);
 }
 
@@ -151,41 +156,88 @@ static bool write_request(call *self, kp_buffer *out, gw_error *error)
     return out->status == KP_OK || gw_fail(error, 413, "too_large", "The request is too large.");
 }
 
-/* The Idempotency-Key, or NULL. */
-static json_t *key_of(const gw_request *request)
+static bool read_key(call *self, gw_error *error)
 {
-    kp_span key = kp_span_of(gw_request_header(request, "Idempotency-Key"));
-    return key.size ? gw_json_text(kp_span_slice(key, 0, MAX_NAME_BYTES)) : NULL;
+    kp_span key = kp_span_of(gw_request_header(self->request, "Idempotency-Key"));
+    if (key.size > MAX_NAME_BYTES)
+        return gw_fail(error, 400, "invalid_request", "An Idempotency-Key has at most %d bytes.",
+                       MAX_NAME_BYTES);
+    self->key = key.size ? gw_json_text(key) : NULL;
+    return true;
 }
 
-static gw_session *find_earlier(const gw_request *request)
+static gw_session *find_made(const call *self)
 {
-    const gw_caller *caller = gw_request_caller(request);
-    json_auto_t *key = key_of(request);
+    const gw_caller *caller = gw_request_caller(self->request);
+    gw_gateway *gateway = gw_request_gateway(self->request);
     gw_session *session = NULL;
-    while (key && (session = gw_session_next(gw_request_gateway(request), caller, session)))
-        if (json_equal(key, gw_e2b_recall(session, "key")) &&
+    while (self->key && (session = gw_session_next(gateway, caller, session)))
+        if (json_equal(self->key, gw_e2b_recall(session, "key")) &&
             strcmp(gw_session_facts_of(session)->tenant, caller->tenant) == 0)
             break;
     return session;
 }
 
+/* True if the call now waits for another with its key. Otherwise later ones will wait for it. */
+static bool join_creation(call *self)
+{
+    if (!self->key)
+        return false;
+    gw_e2b_state *state = gw_request_state(self->request);
+    const char *tenant = gw_request_caller(self->request)->tenant;
+    call *first;
+    LIST_FOREACH (first, &state->creations, link)
+        if (json_equal(first->key, self->key) &&
+            strcmp(gw_request_caller(first->request)->tenant, tenant) == 0) {
+            self->retries = first->retries;
+            first->retries = self;
+            return true;
+        }
+    LIST_INSERT_HEAD(&state->creations, self, link);
+    self->listed = true;
+    return false;
+}
+
+static void unlist(call *self)
+{
+    if (self->listed)
+        LIST_REMOVE(self, link);
+    self->listed = false;
+}
+
+void gw_e2b_creations_forget(gw_e2b_state *state)
+{
+    while (!LIST_EMPTY(&state->creations))
+        unlist(LIST_FIRST(&state->creations));
+}
+
+static void answer_retry(call *self, gw_session *session)
+{
+    gw_error error;
+    end_call(self, answer_sandbox(self, session, 201, &error) ? NULL : &error);
+}
+
 static void created(void *context, gw_session *session, const gw_error *failure)
 {
-    call *self = context;
-    if (failure) {
-        end_call(self, failure);
-        return;
-    }
+    call *self = context, *retry = self->retries;
     gw_error error;
-    json_auto_t *key = key_of(self->request);
-    bool answered =
-        gw_e2b_remember(session, "template", gw_json_text(kp_span_of(self->template_id)), &error) &&
-        (!key || gw_e2b_remember(session, "key", json_incref(key), &error)) &&
-        answer_sandbox(self, session, 201, &error);
-    if (!answered)
+    unlist(self);
+    if (!failure &&
+        !(gw_e2b_remember(session, "template", gw_json_text(kp_span_of(self->template_id)),
+                          &error) &&
+          (!self->key || gw_e2b_remember(session, "key", json_incref(self->key), &error)) &&
+          answer_sandbox(self, session, 201, &error))) {
         gw_session_delete(session, gw_request_caller(self->request), NULL, NULL);
-    end_call(self, answered ? NULL : &error);
+        failure = &error;
+    }
+    end_call(self, failure);
+    for (call *next; retry; retry = next) {
+        next = retry->retries;
+        if (failure)
+            end_call(retry, failure);
+        else
+            answer_retry(retry, session);
+    }
 }
 
 static void create(gw_request *request)
@@ -194,13 +246,17 @@ static void create(gw_request *request)
     if (!self)
         return;
     gw_error error;
+    if (!read_key(self, &error)) {
+        end_call(self, &error);
+        return;
+    }
     kp_buffer_auto wanted = {0};
-    gw_session *earlier = find_earlier(request);
-    if (earlier)
-        end_call(self, answer_sandbox(self, earlier, 201, &error) ? NULL : &error);
+    gw_session *made = find_made(self);
+    if (made)
+        answer_retry(self, made);
     else if (!write_request(self, &wanted, &error))
         end_call(self, &error);
-    else
+    else if (!join_creation(self))
         gw_session_create(gw_request_gateway(request), gw_request_caller(request),
                           kp_buffer_span(&wanted), false, created, self);
 }

@@ -42,6 +42,7 @@ void gw_e2b_write_members(gw_session *session, kp_buffer *out)
     kp_json_write_string(out, kp_span_of(template_of(session)));
     kp_buffer_format(out,
                      ",\"alias\":\"%s\",\"sandboxID\":\"%s\",\"clientID\":\"cellgate\","
+                     "\"domain\":\"" GW_E2B_DOMAIN "\","
                      "\"envdVersion\":\"" GW_E2B_ENVD_VERSION "\",\"state\":\"%s\","
                      "\"startedAt\":\"%s\",\"endAt\":\"%s\",\"expiresAt\":null,"
                      "\"pausedRetentionSeconds\":null,\"cpuCount\":%.0f,\"memoryMB\":%lld,"

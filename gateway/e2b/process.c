@@ -28,7 +28,7 @@ typedef struct process {
     gw_audience audience;
 } process;
 
-typedef struct {
+typedef struct gw_e2b_processes {
     process *first;
     uint32_t count; /* Of all that were started, from a random start. */
 } process_table;
@@ -42,17 +42,15 @@ static void destroy(process *self, const gw_error *error)
     free(self);
 }
 
-void *gw_e2b_processes_new(gw_gateway *gateway, gw_error *error)
+process_table *gw_e2b_processes_new(void)
 {
-    (void)gateway, (void)error;
     process_table *table = gw_alloc(sizeof *table);
     table->count = randombytes_uniform(NUMBERS); /* A number from before a restart is not reused. */
     return table;
 }
 
-void gw_e2b_processes_destroy(void *processes)
+void gw_e2b_processes_destroy(process_table *table)
 {
-    process_table *table = processes;
     while (table->first) {
         gw_command_abandon(&table->first->audience.command);
         destroy(table->first, &(const gw_error){503, "stopping", 0, "The gateway is stopping."});
@@ -60,9 +58,14 @@ void gw_e2b_processes_destroy(void *processes)
     free(table);
 }
 
+static process_table *table_of(const gw_request *request)
+{
+    return ((gw_e2b_state *)gw_request_state(request))->processes;
+}
+
 static process *next_of(const gw_request *request, const gw_session *session, const process *after)
 {
-    process *each = after ? after->next : ((process_table *)gw_request_state(request))->first;
+    process *each = after ? after->next : table_of(request)->first;
     while (each && (each->session != session || !each->started))
         each = each->next;
     return each;
@@ -195,7 +198,7 @@ static bool launch(process *self, gw_request *request, gw_error *error)
 static void start(gw_request *request)
 {
     gw_error error;
-    process_table *table = gw_request_state(request);
+    process_table *table = table_of(request);
     process *self = gw_alloc(sizeof *self);
     *self = (process){.next = table->first,
                       .link = &table->first,

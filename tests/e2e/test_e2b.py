@@ -13,7 +13,7 @@ import subprocess
 import e2b
 import pytest
 from e2b_code_interpreter import AsyncSandbox, Sandbox
-from harness import ROOT, WAIT_S, wait_for
+from harness import ROOT, WAIT_S, at_once, wait_for
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -404,3 +404,43 @@ def test_a_sandbox_outlives_a_gateway_that_stops_with_work_in_flight(start_gatew
         sleeper.wait()
     assert run(sandbox, "x", context=context).text == "7"
     assert not sandbox.commands.list()
+
+
+def test_no_address_of_a_sandbox_is_in_e2bs_cloud(sandbox, monkeypatch):
+    """Older SDKs ignore E2B_SANDBOX_URL, and send code to these hosts. They are only read here."""
+    (copy,) = sandbox.fork()
+    with copy:
+        for each in (sandbox, Sandbox.connect(sandbox.sandbox_id), copy):
+            assert each.get_host(49999) == f"49999-{each.sandbox_id}.localhost"
+    monkeypatch.delenv("E2B_SANDBOX_URL")
+    url = e2b.ConnectionConfig().get_sandbox_url(sandbox.sandbox_id, sandbox.sandbox_domain)
+    assert url == f"https://49983-{sandbox.sandbox_id}.localhost"
+
+
+def test_generated_tokens_have_the_form_that_the_sdks_demand(start_gateway):
+    gateway = start_gateway(env={"CELLGATE_TOKEN": ""})
+    file = gateway.state_dir / "gateway/token"
+    gateway.token = file.read_text().strip()
+    for token in (gateway.token, gateway.tenant("keys").token):
+        assert re.fullmatch("e2b_[0-9a-f]{64}", token)
+    gateway.stop()
+    gateway.token = "cg_" + "5a" * 32  # As version 0.1 made them.
+    file.write_text(gateway.token + "\n")
+    assert gateway.start().get("/v2/sandboxes").json() == []
+
+
+def test_a_retried_create_waits_for_the_first(start_gateway):
+    gateway = start_gateway()  # Without a pool, a sandbox takes a while.
+    red, blue = gateway.tenant("red"), gateway.tenant("blue")
+
+    def create(client, key="once", **body):
+        headers = {"Idempotency-Key": key}
+        return client.post("/sandboxes", json={"templateID": "base"} | body, headers=headers)
+
+    answers = at_once(create, [red, red, red, blue])
+    assert [answer.status_code for answer in answers] == [201] * 4
+    (ours,), (theirs,) = red.sessions(), blue.sessions()
+    assert [answer.json()["sandboxID"] for answer in answers] == [ours.id] * 3 + [theirs.id]
+    failed = at_once(lambda _: create(red, "twice", templateID="none").ok, range(2))
+    assert failed == [False, False] and create(red, "twice").status_code == 201
+    assert create(red, "k" * 257).status_code == 400
