@@ -9,6 +9,8 @@
 
 #define NAME_SIZE 129
 #define MAX_SNAPSHOTS 10000
+#define OLD_DEFAULT_TTL_S 604800
+#define LONGEST_SAVE_S 600
 
 static int64_t number(const gw_snapshot *self, const char *name)
 {
@@ -58,6 +60,39 @@ void gw_snapshot_release(gw_snapshot **snapshot_p)
     forget(self);
 }
 
+static void set_ttl(gw_snapshot *self, double ttl_s)
+{
+    int64_t expires_us = gw_unix_us() + (int64_t)(ttl_s * GW_SECOND_US);
+    json_object_set_new(self->record, "ttl_s", json_real(ttl_s));
+    json_object_set_new(self->record, "expires_unix_us", json_integer(ttl_s > 0 ? expires_us : 0));
+}
+
+/* If the record cannot be written, the next start makes the same change. */
+static void change_ttl(gw_snapshot *self, double ttl_s)
+{
+    gw_error ignored;
+    set_ttl(self, ttl_s);
+    (void)gw_records_put(self->core->gateway->records, "snapshot", self->id, self->record,
+                         &ignored);
+}
+
+/* The expiry counts from the end of the save, and the creation is its start. */
+static bool was_given_ttl(const gw_snapshot *self, double ttl_s)
+{
+    int64_t life_us = number(self, "expires_unix_us") - number(self, "created_unix_us");
+    double save_s = (double)life_us / GW_SECOND_US - ttl_s;
+    return ttl_s > 0 && save_s >= 0 && save_s < LONGEST_SAVE_S;
+}
+
+/* A record without "ttl_s" is from a version in which named snapshots got the default expiry. */
+static void drop_default_expiry(gw_snapshot *self)
+{
+    if (!json_object_get(self->record, "ttl_s") && !has_text(self, "name", "") &&
+        (was_given_ttl(self, OLD_DEFAULT_TTL_S) ||
+         was_given_ttl(self, self->core->gateway->config->snapshot_ttl_s)))
+        change_ttl(self, 0);
+}
+
 bool gw_snapshots_load(gw_core *core, gw_error *error)
 {
     json_auto_t *records = gw_records_load(core->gateway->records, "snapshot", error);
@@ -66,7 +101,9 @@ bool gw_snapshots_load(gw_core *core, gw_error *error)
     json_object_foreach (records, id, record) {
         if (!gw_record_is_readable(record, "snapshot", id, error))
             return false;
-        make(core, id, json_incref(record))->stored = true;
+        gw_snapshot *self = make(core, id, json_incref(record));
+        self->stored = true;
+        drop_default_expiry(self);
     }
     return records;
 }
@@ -168,12 +205,39 @@ bool gw_snapshot_delete(gw_gateway *gateway, const gw_caller *caller, const char
     return self && discard(self, caller, "snapshot.delete", error);
 }
 
+static bool is_pinned(const gw_snapshot *self)
+{
+    return json_is_true(json_object_get(self->record, "pinned"));
+}
+
+void gw_snapshot_pin(gw_gateway *gateway, const char *id)
+{
+    gw_error missing;
+    gw_snapshot *self = gw_snapshot_find(gateway->core, GW_SELF, id, &missing);
+    if (!self || is_pinned(self))
+        return;
+    json_object_set_new(self->record, "pinned", json_true());
+    change_ttl(self, 0);
+}
+
+static void unpin_if_orphaned(gw_snapshot *self)
+{
+    gw_gateway *gateway = self->core->gateway;
+    gw_error missing;
+    if (!self->stored || !is_pinned(self) ||
+        gw_session_find(gateway, GW_SELF, sb_json_text(self->record, "session"), &missing))
+        return;
+    json_object_del(self->record, "pinned");
+    change_ttl(self, gateway->config->snapshot_ttl_s);
+}
+
 void gw_snapshots_expire(gw_core *core)
 {
     int64_t now_us = gw_unix_us();
     gw_error ignored; /* The next round tries again. */
     for (gw_snapshot *self = core->snapshots, *next; self; self = next) {
         next = self->next;
+        unpin_if_orphaned(self);
         int64_t expires_us = number(self, "expires_unix_us");
         if (self->stored && expires_us && expires_us <= now_us)
             (void)discard(self, GW_SELF, "snapshot.expire", &ignored);
@@ -276,9 +340,7 @@ static void store(void *context, const gw_error *error)
     gw_records *records = self->core->gateway->records;
     if (*wanted->name)
         json_object_set_new(self->record, "name", json_string(wanted->name));
-    int64_t expires_us = gw_unix_us() + (int64_t)(wanted->ttl_s * GW_SECOND_US);
-    json_object_set_new(self->record, "expires_unix_us",
-                        json_integer(wanted->ttl_s > 0 ? expires_us : 0));
+    set_ttl(self, wanted->ttl_s);
     gw_error failure;
     if (error || !has_room(op->session, wanted->name, &failure) ||
         !gw_records_put(records, "snapshot", self->id, self->record, &failure)) {
@@ -322,6 +384,8 @@ static bool read_order(kp_span request, order *wanted, gw_error *error)
         !gw_field_text(name, "name", wanted->name, sizeof wanted->name, error) ||
         !gw_field_number(ttl, "ttl", 0, GW_MAX_SECONDS, &wanted->ttl_s, error))
         return false;
+    if (name.size && !ttl.size)
+        wanted->ttl_s = 0;
     return !name.size ||
            (*wanted->name && !strchr(wanted->name, '/') && !sb_id_is_valid(wanted->name)) ||
            gw_fail(error, 400, "invalid_request",

@@ -2,11 +2,13 @@
 
 #include <stdlib.h>
 
+#include "gateway/base/lines.h"
 #include "gateway/base/memory.h"
 #include "gateway/http/internal.h"
 
 #define NDJSON "application/x-ndjson"
 #define SSE "text/event-stream"
+#define CHARSET "; charset=utf-8" /* Without it, some clients guess or assume Latin-1. */
 
 struct gw_events {
     gw_request *request;
@@ -34,7 +36,7 @@ static void frame(const gw_events *events, kp_span event, kp_buffer *out)
     if (!event.size)
         return;
     kp_buffer_add_text(out, events->style->sse ? "data: " : "");
-    kp_buffer_add(out, event);
+    gw_lines_escape(out, event);
     kp_buffer_add_text(out, events->style->sse ? "\n\n" : "\n");
 }
 
@@ -69,7 +71,7 @@ gw_events *gw_events_start(gw_request *request, const gw_events_style *style)
     gw_timer_start(&events->silence, GW_KEEPALIVE_MS);
     gw_request_add_header(request, "Cache-Control", "no-store");
     gw_request_add_header(request, "X-Accel-Buffering", "no"); /* Or nginx holds events back. */
-    gw_stream_start(request, 200, style->sse ? SSE : NDJSON);
+    gw_stream_start(request, 200, style->sse ? SSE CHARSET : NDJSON CHARSET);
     return events;
 }
 

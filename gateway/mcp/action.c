@@ -17,21 +17,43 @@ void gw_mcp_action_end(gw_mcp_action *action, const gw_error *error)
     action->done(action->context);
 }
 
+static gw_mcp_shrinker *shrinker_for(gw_mcp_action *self, void (*done)(void *context))
+{
+    self->shrinker = (gw_mcp_shrinker){.session = self->session,
+                                       .caller = &self->caller,
+                                       .content = &self->content,
+                                       .done = done,
+                                       .context = self};
+    return &self->shrinker;
+}
+
+static void show_cell(void *context)
+{
+    gw_mcp_action *self = context;
+    gw_mcp_content_add_cell(&self->content, kp_buffer_span(&self->held), self->arguments.timeout_s);
+    gw_mcp_action_end(self, NULL);
+}
+
 static void on_cell(void *context, const gw_cell *cell)
 {
     gw_mcp_action *self = context;
     self->cell = NULL;
-    kp_buffer_auto result = {0};
-    gw_cell_write_result(cell, &result);
-    gw_mcp_content_add_cell(&self->content, kp_buffer_span(&result), self->arguments.timeout_s);
-    gw_mcp_action_end(self, NULL);
+    gw_cell_write_result(cell, &self->held);
+    gw_cell_status status = gw_cell_status_of(cell);
+    /* Nobody waits for a cancelled cell, and a command would start a dead sandbox again. */
+    if (status == GW_CELL_INTERRUPTED || gw_session_state(self->session) == GW_DEAD)
+        show_cell(self);
+    else
+        gw_mcp_shrink_outputs(shrinker_for(self, show_cell),
+                              kp_json_get(kp_buffer_span(&self->held), "outputs"));
 }
 
 static void run_code(gw_mcp_action *self)
 {
     static const gw_cell_handlers handlers = {.done = on_cell};
     const gw_cell_plan plan = {.code = kp_buffer_span(&self->arguments.text),
-                               .timeout_s = self->arguments.timeout_s};
+                               .timeout_s = self->arguments.timeout_s,
+                               .directions = KP_SPAN("{\"widget_text\":true}")};
     gw_error error;
     self->cell = gw_cell_submit(self->session, &self->caller, &plan, &handlers, self, &error);
     if (!self->cell)
@@ -64,12 +86,28 @@ static void run_command(gw_mcp_action *self)
         gw_mcp_action_end(self, &error);
 }
 
+static void show_file(void *context)
+{
+    gw_mcp_action *self = context;
+    gw_mcp_content_add_file(&self->content, &self->arguments, self->file_size,
+                            kp_buffer_span(&self->held));
+    gw_mcp_action_end(self, NULL);
+}
+
 static void on_read(void *context, const sb_file *file, kp_span bytes, const gw_error *error)
 {
     gw_mcp_action *self = context;
-    if (!error)
-        gw_mcp_content_add_file(&self->content, &self->arguments, file->size, bytes);
-    gw_mcp_action_end(self, error);
+    if (error) {
+        gw_mcp_action_end(self, error);
+        return;
+    }
+    self->file_size = file->size;
+    kp_buffer_add(&self->held, bytes);
+    kp_buffer_fail(&self->content.text, self->held.status);
+    if (gw_mcp_is_shown_as_image(&self->arguments, bytes))
+        gw_mcp_shrink_file(shrinker_for(self, show_file), self->arguments.path, file->size, bytes);
+    else
+        show_file(self);
 }
 
 static void read_file(gw_mcp_action *self)
@@ -182,8 +220,9 @@ void gw_mcp_action_cancel(gw_mcp_action *action)
 {
     if (action->cell) {
         gw_cell_abandon(action->cell);
-    } else if (action->command) {
+    } else if (action->command || action->shrinker.command) {
         gw_command_abandon(&action->command);
+        gw_command_abandon(&action->shrinker.command);
         gw_mcp_action_end(action, NULL);
     }
 }
@@ -192,5 +231,7 @@ void gw_mcp_action_release(gw_mcp_action *action)
 {
     gw_session_release(&action->session);
     kp_buffer_release(&action->arguments.text);
+    kp_buffer_release(&action->held);
+    gw_mcp_shrinker_release(&action->shrinker);
     gw_mcp_content_release(&action->content);
 }

@@ -3,7 +3,7 @@
 
 #include "gateway/core/cell.h"
 #include "gateway/core/command.h"
-#include "gateway/mcp/content.h"
+#include "gateway/mcp/shrink.h"
 
 /* Lives inside its owner, who fills in the first group of fields. */
 typedef struct {
@@ -20,6 +20,9 @@ typedef struct {
     gw_session *session;
     gw_cell *cell;
     gw_command *command;
+    gw_mcp_shrinker shrinker;
+    kp_buffer held; /* A cell's result or the start of a file, while its images are scaled down. */
+    int64_t file_size;
 } gw_mcp_action;
 
 void gw_mcp_action_start(gw_mcp_action *action, gw_session *session);

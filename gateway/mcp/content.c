@@ -18,6 +18,8 @@ void gw_mcp_content_release(gw_mcp_content *content)
 {
     kp_buffer_release(&content->text);
     kp_buffer_release(&content->attachments);
+    for (size_t i = 0; i < GW_MCP_MAX_IMAGES; i++)
+        kp_buffer_release(&content->smaller[i]);
 }
 
 static void start_line(kp_buffer *text)
@@ -46,7 +48,7 @@ static const char *attach_image(gw_mcp_content *self, kp_span bytes)
     if (self->image_count == GW_MCP_MAX_IMAGES)
         return "there are too many for one call";
     if (bytes.size > GW_MCP_BINARY_BYTES - self->image_bytes ||
-        gw_png_longest_side(bytes) > MAX_IMAGE_PIXELS)
+        gw_image_longest_side(bytes) > MAX_IMAGE_PIXELS)
         return "it is too large. Lower its size or dpi, use JPEG, or show fewer at once";
     self->image_count++;
     self->image_bytes += bytes.size;
@@ -55,6 +57,16 @@ static const char *attach_image(gw_mcp_content *self, kp_span bytes)
     gw_base64_write(bytes, &self->attachments);
     kp_buffer_add_text(&self->attachments, "\"}");
     return NULL;
+}
+
+/* Puts the next image's smaller copy in its place, if it has one. */
+static bool take_smaller(gw_mcp_content *self, kp_span *bytes)
+{
+    if (!gw_image_type(*bytes) || self->images_seen == GW_MCP_MAX_IMAGES)
+        return false;
+    kp_span smaller = kp_buffer_span(&self->smaller[self->images_seen++]);
+    *bytes = smaller.size ? smaller : *bytes;
+    return smaller.size;
 }
 
 /* Adds what a terminal would leave on the screen: no colours, and a progress bar's last state. */
@@ -121,11 +133,14 @@ static void add_display(gw_mcp_content *self, page *outputs, kp_span data)
     if (!format) {
         gw_bundle_write_text(data, &text);
     } else {
-        const char *refusal = attach_image(self, kp_buffer_span(&bytes));
+        kp_span image = kp_buffer_span(&bytes);
+        bool scaled = take_smaller(self, &image);
+        const char *refusal = attach_image(self, image);
         if (refusal)
             kp_buffer_format(&text, "[An image is not shown: %s.]\n", refusal);
         else
-            kp_buffer_format(&text, "[Image %zu]\n", self->image_count);
+            kp_buffer_format(&text, "[Image %zu%s]\n", self->image_count,
+                             scaled ? ", scaled down" : "");
     }
     if (outputs->in_stderr)
         page_add(outputs, KP_SPAN("[output]\n"), true);
@@ -242,18 +257,27 @@ static kp_span first_page(kp_span text)
 
 static void add_picture_file(gw_mcp_content *self, int64_t size, kp_span bytes)
 {
-    const char *refusal = (int64_t)bytes.size < size
+    bool scaled = take_smaller(self, &bytes);
+    const char *refusal = !scaled && (int64_t)bytes.size < size
                               ? "it is too large. Make a smaller copy with run_code"
                               : attach_image(self, bytes);
     self->failed = refusal;
     gw_mcp_content_say(self, "[An image of %" PRId64 " bytes%s%s.]", size,
-                       refusal ? " is not shown: " : "", refusal ? refusal : "");
+                       refusal  ? " is not shown: "
+                       : scaled ? ", scaled down"
+                                : "",
+                       refusal ? refusal : "");
+}
+
+bool gw_mcp_is_shown_as_image(const gw_mcp_arguments *asked, kp_span bytes)
+{
+    return !asked->base64 && asked->offset == 0 && gw_image_type(bytes);
 }
 
 void gw_mcp_content_add_file(gw_mcp_content *content, const gw_mcp_arguments *asked, int64_t size,
                              kp_span bytes)
 {
-    if (!asked->base64 && asked->offset == 0 && gw_image_type(bytes)) {
+    if (gw_mcp_is_shown_as_image(asked, bytes)) {
         add_picture_file(content, size, bytes);
         return;
     }

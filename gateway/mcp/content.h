@@ -17,6 +17,9 @@ typedef struct {
     kp_buffer text;
     kp_buffer attachments; /* Content blocks, each after a comma. */
     size_t image_count, image_bytes;
+    /* What to show in place of each of the first images, or empty (shrink.h). */
+    kp_buffer smaller[GW_MCP_MAX_IMAGES];
+    size_t images_seen;
     bool failed;
 } gw_mcp_content;
 
@@ -28,6 +31,7 @@ __attribute__((format(printf, 2, 3))) void gw_mcp_content_say(gw_mcp_content *co
 /* These take the JSON of gw_cell_write_result and of gw_command_write_members, in braces. */
 void gw_mcp_content_add_cell(gw_mcp_content *content, kp_span result, double timeout_s);
 void gw_mcp_content_add_command(gw_mcp_content *content, kp_span result, double timeout_s);
+bool gw_mcp_is_shown_as_image(const gw_mcp_arguments *asked, kp_span bytes);
 /* `bytes` are up to GW_MCP_BINARY_BYTES from `asked->offset` on, of a file of `size`. */
 void gw_mcp_content_add_file(gw_mcp_content *content, const gw_mcp_arguments *asked, int64_t size,
                              kp_span bytes);

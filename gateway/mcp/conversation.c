@@ -9,8 +9,10 @@
 #include "gateway/mcp/labels.h"
 #include "sandbox/smallfile.h"
 
-/* {"key"}. Another shape would get another name. */
+/* {"key", "version"}. Without a version, a named sandbox was given the default timeouts. */
 static const char note_name[] = "mcp.conversation.1";
+
+#define NOTE_VERSION 2
 
 struct gw_mcp_conversation {
     TAILQ_ENTRY(gw_mcp_conversation) link;
@@ -21,10 +23,37 @@ struct gw_mcp_conversation {
     STAILQ_HEAD(, gw_mcp_waiter) waiters; /* Not empty while a session is starting. */
 };
 
+static bool write_note(gw_session *session, const char *key, gw_error *error)
+{
+    json_t *note = json_pack("{ss si}", "key", key, "version", NOTE_VERSION);
+    return gw_session_set_note(session, note_name, note, error);
+}
+
+/* If a step fails, the next start repeats it. */
+static void drop_default_timeouts(const gw_config *config, gw_session *session)
+{
+    const json_t *note = gw_session_note(session, note_name);
+    const char *key = sb_json_text(note, "key");
+    if (json_object_get(note, "version") ||
+        strncmp(key, GW_MCP_NAMED_KEY, strlen(GW_MCP_NAMED_KEY)) != 0)
+        return;
+    const gw_session_facts *facts = gw_session_facts_of(session);
+    bool idles = facts->idle_timeout_s == GW_MCP_IDLE_TIMEOUT_S ||
+                 facts->idle_timeout_s == config->idle_timeout_s;
+    gw_error ignored;
+    if ((!idles || gw_session_set_idle_timeout(session, 0, &ignored)) &&
+        (!facts->expires_unix_us || gw_session_set_ttl(session, GW_SELF, 0, &ignored)))
+        (void)write_note(session, key, &ignored);
+}
+
 void gw_mcp_conversations_init(gw_mcp_conversations *conversations, gw_gateway *gateway)
 {
     conversations->gateway = gateway;
     TAILQ_INIT(&conversations->all);
+    for (gw_session *each = NULL; (each = gw_session_next(gateway, GW_SELF, each));) {
+        drop_default_timeouts(gateway->config, each);
+        gw_mcp_labels_pin_all(gateway, each);
+    }
 }
 
 static void forget(gw_mcp_conversation *self)
@@ -125,7 +154,7 @@ static bool adopt(gw_mcp_conversation *self, gw_session *session, gw_error *erro
 {
     if (!self->owner)
         return gw_fail(error, 404, "session_not_found", "The conversation has ended.");
-    if (!gw_session_set_note(session, note_name, json_pack("{ss}", "key", self->key), error))
+    if (!write_note(session, self->key, error))
         return false;
     STAILQ_FIRST(&self->waiters)->replaced = *self->session_id;
     memcpy(self->session_id, gw_session_facts_of(session)->id, sizeof self->session_id);

@@ -12,6 +12,9 @@
  * note brings it back. */
 #define GW_MCP_MAX_CONVERSATIONS 1024
 #define GW_MCP_KEY_SIZE (GW_NAME_SIZE + 8)
+#define GW_MCP_NAMED_KEY "name:" /* The start of the key of a sandbox that a user named. */
+/* Clients often go without a word, so a sandbox without a name cannot stay for ever. */
+#define GW_MCP_IDLE_TIMEOUT_S 86400
 
 typedef struct gw_mcp_conversation gw_mcp_conversation;
 
@@ -20,6 +23,7 @@ typedef struct {
     TAILQ_HEAD(, gw_mcp_conversation) all; /* The most recently used first. */
 } gw_mcp_conversations;
 
+/* Also lifts the default expiry from what users named under an earlier version. */
 void gw_mcp_conversations_init(gw_mcp_conversations *conversations, gw_gateway *gateway);
 void gw_mcp_conversations_release(gw_mcp_conversations *conversations);
 

@@ -9,8 +9,6 @@
 #include "gateway/mcp/call.h"
 #include "sandbox/smallfile.h"
 
-/* Clients often go without a word, so their sessions cannot stay for ever. */
-#define DEFAULT_IDLE_TIMEOUT_S 86400
 #define LIST_TTL_MS "300000"
 
 #define SERVER_INFO "{\"name\":\"cellgate\",\"version\":\"" CELLGATE_VERSION "\"}"
@@ -32,6 +30,7 @@ typedef struct {
     const gw_caller *caller;
     const char *client, *session, *name, *template_name;
     int64_t idle_timeout_s; /* -1 if it is not given. */
+    int64_t temporary;      /* 1 if a program made the name up, so the sandbox may expire. */
     gw_mcp_message message;
 } exchange;
 
@@ -57,7 +56,8 @@ static bool is_name(const char *text)
 
 static bool read_address(exchange *self, gw_request *request, gw_error *error)
 {
-    static const char *const keys[] = {"session", "name", "template", "idle_timeout", NULL};
+    static const char *const keys[] = {"session",      "name",      "template",
+                                       "idle_timeout", "temporary", NULL};
     const char *client = gw_request_header(request, "Mcp-Session-Id");
     *self = (exchange){.request = request,
                        .door = gw_request_state(request),
@@ -69,7 +69,8 @@ static bool read_address(exchange *self, gw_request *request, gw_error *error)
                        .idle_timeout_s = -1};
     if (!gw_request_check_origin(request, error) || !gw_request_query_check(request, keys, error) ||
         !gw_request_query_integer(request, "idle_timeout", 0, (int64_t)GW_MAX_SECONDS,
-                                  &self->idle_timeout_s, error))
+                                  &self->idle_timeout_s, error) ||
+        !gw_request_query_integer(request, "temporary", 0, 1, &self->temporary, error))
         return false;
     if (self->session && (self->name || self->template_name || self->idle_timeout_s >= 0))
         return gw_fail(error, 400, "invalid_request",
@@ -90,8 +91,8 @@ static bool is_addressed(const exchange *self)
 
 static const char *key_of(const exchange *self, char key[GW_MCP_KEY_SIZE])
 {
-    snprintf(key, GW_MCP_KEY_SIZE, "%s:%s", self->name ? "name" : "client",
-             self->name ? self->name : self->client);
+    snprintf(key, GW_MCP_KEY_SIZE, "%s%s",
+             self->name ? GW_MCP_NAMED_KEY : "client:", self->name ? self->name : self->client);
     return key;
 }
 
@@ -213,10 +214,13 @@ static void write_recipe(const exchange *self, kp_buffer *out)
     kp_buffer_add_text(out, "}");
     if (self->template_name)
         kp_buffer_format(out, ",\"template\":\"%s\"", self->template_name);
+    bool lasts = self->name && !self->temporary;
+    if (lasts)
+        kp_buffer_add_text(out, ",\"ttl\":0");
     if (self->idle_timeout_s >= 0)
         kp_buffer_format(out, ",\"idle_timeout\":%lld", (long long)self->idle_timeout_s);
-    else if (gw_request_gateway(self->request)->config->idle_timeout_s <= 0)
-        kp_buffer_format(out, ",\"idle_timeout\":%d", DEFAULT_IDLE_TIMEOUT_S);
+    else if (lasts || gw_request_gateway(self->request)->config->idle_timeout_s <= 0)
+        kp_buffer_format(out, ",\"idle_timeout\":%d", lasts ? 0 : GW_MCP_IDLE_TIMEOUT_S);
     kp_buffer_add_text(out, "}");
 }
 

@@ -13,7 +13,7 @@ static const char note_name[] = "mcp.snapshots.1";
 static void delete_snapshot(gw_gateway *gateway, const gw_caller *caller, const json_t *entry)
 {
     gw_error error;
-    /* It may have expired already. If it cannot go now, it expires later. */
+    /* It may be deleted already. If it cannot go now, it expires after its session. */
     (void)gw_snapshot_delete(gateway, caller, sb_json_text(entry, "id"), &error);
 }
 
@@ -41,6 +41,8 @@ bool gw_mcp_labels_add(gw_gateway *gateway, gw_session *session, const gw_caller
     json_array_remove(entries, at);
     json_array_append(entries, new);
     bool stored = gw_session_set_note(session, note_name, entries, error);
+    if (stored)
+        gw_snapshot_pin(gateway, id);
     if (old || !stored)
         delete_snapshot(gateway, caller, stored ? old : new);
     return stored;
@@ -71,4 +73,11 @@ void gw_mcp_labels_delete_all(gw_gateway *gateway, gw_session *session, const gw
     const json_t *entries = gw_session_note(session, note_name);
     for (size_t i = 0; i < json_array_size(entries); i++)
         delete_snapshot(gateway, caller, json_array_get(entries, i));
+}
+
+void gw_mcp_labels_pin_all(gw_gateway *gateway, const gw_session *session)
+{
+    const json_t *entries = gw_session_note(session, note_name);
+    for (size_t i = 0; i < json_array_size(entries); i++)
+        gw_snapshot_pin(gateway, sb_json_text(json_array_get(entries, i), "id"));
 }

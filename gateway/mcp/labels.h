@@ -1,5 +1,6 @@
 /* The names that a model gives to snapshots. They are kept with the session, so two conversations
- * can use the same name, and a model reaches only the snapshots that it took. */
+ * can use the same name, and a model reaches only the snapshots that it took. None expires while
+ * the session exists. */
 #pragma once
 
 #include "gateway/core/session.h"
@@ -14,3 +15,5 @@ bool gw_mcp_labels_add(gw_gateway *gateway, gw_session *session, const gw_caller
  * the labels. */
 const json_t *gw_mcp_labels_find(const gw_session *session, const char *label, gw_error *error);
 void gw_mcp_labels_delete_all(gw_gateway *gateway, gw_session *session, const gw_caller *caller);
+/* For a session from a version whose labelled snapshots expired. */
+void gw_mcp_labels_pin_all(gw_gateway *gateway, const gw_session *session);

@@ -21,7 +21,7 @@ def stream(client, path, code, accept=NDJSON):
 
 
 def events(response):
-    prefix = b"data: " if response.headers["Content-Type"] == SSE else b""
+    prefix = b"data: " if response.headers["Content-Type"].startswith(SSE) else b""
     for line in response.iter_lines(chunk_size=None):
         if line and not line.startswith(b":"):
             assert line.startswith(prefix)
@@ -201,7 +201,7 @@ def test_a_one_shot_streams_too(gateway):
 @pytest.mark.parametrize("accept", [NDJSON, SSE])
 def test_events_come_as_they_happen_and_end_with_the_result(gateway, shared, accept):
     with stream(gateway, f"{shared.path}/execute", SPIN, f"text/html, {accept};q=0.9") as response:
-        assert response.headers["Content-Type"] == accept
+        assert response.headers["Content-Type"] == f"{accept}; charset=utf-8"
         coming = events(response)
         accepted = next(coming)
         assert accepted["type"] == "accepted"
