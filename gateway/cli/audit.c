@@ -7,7 +7,8 @@
 #include <unistd.h>
 
 #include "gateway/base/clock.h"
-#include "gateway/cli/remote.h"
+#include "gateway/base/lines.h"
+#include "gateway/cli/sessions.h"
 #include "gateway/cli/terminal.h"
 #include "gateway/cli/verbs.h"
 #include "gateway/store/auditread.h"
@@ -25,7 +26,7 @@ static void add_code(kp_buffer *out, kp_span value)
         const char *end = memchr(rest.data, '\n', rest.size);
         line = kp_span_slice(rest, 0, end ? (size_t)(end - rest.data) : rest.size);
         kp_buffer_add_text(out, "    | ");
-        kp_buffer_add(out, line);
+        gw_lines_escape(out, line);
         kp_buffer_add_text(out, "\n");
         rest = kp_span_slice(rest, line.size + 1, rest.size);
     }
@@ -47,7 +48,7 @@ static void print_record(kp_span record)
         kp_buffer_add_text(&out, " ");
         if (i > EVENT && i < DETAILS)
             kp_buffer_format(&out, "%s=", names[i]);
-        kp_buffer_add(&out, text);
+        gw_lines_escape(&out, text);
     }
     kp_buffer_add_text(&out, "\n");
     add_code(&out, values[CODE]);
@@ -115,7 +116,7 @@ static int show(const gw_arguments *arguments, bool follow)
         kp_span records = kp_json_get(page, "records"), record;
         for (size_t cursor = 0; kp_json_next(records, &cursor, NULL, &record);) {
             if (gw_argument(arguments, "json"))
-                printf("%.*s\n", (int)record.size, record.data);
+                gw_print_json(record);
             else
                 print_record(record);
         }
@@ -184,6 +185,10 @@ static int run(const gw_arguments *arguments)
         return verify(arguments);
     if (gw_argument(arguments, "folder") || gw_argument(arguments, "expect"))
         return gw_cli_misuse(arguments, "--folder and --expect are for verify");
+    const char *session = gw_argument(arguments, "session");
+    if (session && !gw_cli_session_is_name(kp_span_of(session)))
+        return gw_cli_misuse(arguments,
+                             "--session takes an id, or its first four or more characters");
     return show(arguments, !strcmp(action, "follow"));
 }
 
@@ -200,7 +205,7 @@ const gw_verb gw_verb_audit = {
     .actions = "show follow verify",
     .options =
         (const gw_option[]){
-            {"session", 0, "ID", "only this session's records"},
+            {"session", 's', "SESSION", "only this session's records, also if it is deleted"},
             {"tenant", 0, "NAME", "only this tenant's"},
             {"event", 0, "NAME", "only this event; egress also matches egress.allow"},
             {"since", 0, "TIME", "from this time on: 15m, 2h, 7d, 2026-01-02, or RFC 3339"},

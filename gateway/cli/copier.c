@@ -82,6 +82,12 @@ static bool call_on_file(const gw_copier *self, gw_call call, const char *path, 
     return gw_remote_call(self->remote, &call, error);
 }
 
+bool gw_copier_list(const gw_copier *self, const char *folder, const char *after, kp_buffer *page,
+                    gw_error *error)
+{
+    return call_on_file(self, (gw_call){.method = "GET", .answer = page}, folder, after, error);
+}
+
 typedef struct {
     bool is_folder;
     int64_t size;
@@ -236,7 +242,7 @@ static void download_folder(gw_copier *self, const char *from, int parent, const
     do {
         gw_error error;
         kp_buffer_auto page = {0};
-        if (!call_on_file(self, (gw_call){.method = "GET", .answer = &page}, from, next, &error)) {
+        if (!gw_copier_list(self, from, next, &page, &error)) {
             report(self, &error);
             return;
         }

@@ -17,3 +17,7 @@ typedef struct {
 void gw_copier_upload(gw_copier *self, char *const *sources, int count, const char *to);
 /* With `into`, `to` is taken for a folder. One that is missing is made. */
 void gw_copier_download(gw_copier *self, const char *from, const char *to, bool into);
+/* Appends a page of a folder's listing. `after` is "", or the "next" of the page before. A failure
+ * is neither printed nor counted. */
+bool gw_copier_list(const gw_copier *self, const char *folder, const char *after, kp_buffer *page,
+                    gw_error *error);

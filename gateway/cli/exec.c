@@ -1,5 +1,4 @@
 /* `cellgate exec`. */
-#include <fcntl.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +7,12 @@
 #include "gateway/cli/display.h"
 #include "gateway/cli/running.h"
 #include "gateway/cli/signals.h"
+#include "gateway/cli/source.h"
+#include "gateway/cli/terminal.h"
 #include "gateway/cli/verbs.h"
-#include "gateway/config/textfile.h"
 #include "gateway/core/session.h"
 #include "kernelproto/rawjson.h"
 #include "kernelproto/text.h"
-#include "sandbox/image/tree.h"
 
 #define MAX_CODE_BYTES ((size_t)64 << 20)
 
@@ -30,22 +29,25 @@ typedef struct {
 static bool read_code(const gw_arguments *arguments, kp_buffer *code, gw_error *error)
 {
     const char *given = gw_argument(arguments, "code");
-    const char *path = arguments->operand_count ? arguments->operands[0] : "-";
-    bool piped = !strcmp(path, "-");
-    const char *source = given ? "the code" : piped ? "standard input" : path;
-    gw_error cause;
-    if (given) {
-        kp_buffer_add_text(code, given);
-    } else {
-        SB_TREE_FD fd = piped ? dup(STDIN_FILENO) : open(path, O_RDONLY | O_CLOEXEC);
-        if (fd < 0)
-            return gw_fail(error, 400, "io_error", "cannot read %s: %m", source);
-        if (!gw_config_read_text(fd, code, &cause))
-            return gw_fail(error, 400, "io_error", "%s %s", source, cause.message);
-    }
+    if (!given)
+        return gw_source_read(arguments->operand_count ? arguments->operands[0] : "-", code, error);
+    kp_buffer_add_text(code, given);
     size_t valid = kp_text_valid_size(kp_buffer_span(code));
     return valid == code->size || gw_fail(error, 400, "invalid_argument",
-                                          "%s is not UTF-8, from byte %zu on", source, valid);
+                                          "the code is not UTF-8, from byte %zu on", valid);
+}
+
+static void write_script(const gw_arguments *arguments, kp_buffer *out)
+{
+    kp_buffer_format(out, "{\"final\":%s,\"argv\":[",
+                     gw_argument(arguments, "session") ? "false" : "true");
+    if (!arguments->operand_count)
+        kp_buffer_add_text(out, gw_argument(arguments, "code") ? "\"-c\"" : "\"-\"");
+    for (int i = 0; i < arguments->operand_count; i++) {
+        kp_buffer_add_text(out, i ? "," : "");
+        kp_json_write_string(out, kp_span_of(arguments->operands[i]));
+    }
+    kp_buffer_add_text(out, "]}");
 }
 
 static void write_request(const gw_arguments *arguments, kp_span code, double timeout_s,
@@ -53,6 +55,8 @@ static void write_request(const gw_arguments *arguments, kp_span code, double ti
 {
     kp_buffer_format(out, "{\"timeout\":%.3f,\"code\":", timeout_s);
     kp_json_write_string(out, code);
+    kp_buffer_add_text(out, ",\"script\":");
+    write_script(arguments, out);
     kp_buffer_add_text(out, ",\"stdin\":[");
     const char *line, *separator = "";
     for (size_t cursor = 0; (line = gw_argument_next(arguments, "input", &cursor));) {
@@ -104,7 +108,7 @@ static int exit_code_of(kp_span error)
     if (!kp_json_is(kp_json_get(error, "ename"), "SystemExit") ||
         !kp_json_read_name(kp_json_get(error, "evalue"), text, sizeof text))
         return -1;
-    if (!*text || !strcmp(text, "None") || !strcmp(text, "False"))
+    if (!*text || !strcmp(text, "None"))
         return EXIT_SUCCESS;
     return kp_json_read_integer(kp_span_of(text), &code) ? (int)(code & 0xff) : -1;
 }
@@ -112,7 +116,9 @@ static int exit_code_of(kp_span error)
 static void print_error(kp_span error)
 {
     kp_span traceback = kp_json_get(error, "traceback");
-    bool has_traceback = kp_json_inside(traceback).size;
+    /* Of sys.exit with a message, Python prints only the message. */
+    bool has_traceback =
+        kp_json_inside(traceback).size && !kp_json_is(kp_json_get(error, "ename"), "SystemExit");
     if (gw_display_string(STDERR_FILENO, has_traceback ? traceback : kp_json_get(error, "evalue")))
         fputc('\n', stderr);
 }
@@ -121,14 +127,13 @@ static void print_error(kp_span error)
 static void print_result(kp_span event)
 {
     kp_span name, value;
-    const char *separator = "{";
+    kp_buffer_auto line = {.limit = event.size + 1};
     for (size_t cursor = 0; kp_json_next(event, &cursor, &name, &value);)
-        if (!kp_json_is(name, "type")) {
-            printf("%s%.*s:%.*s", separator, (int)name.size, name.data, (int)value.size,
-                   value.data);
-            separator = ",";
-        }
-    puts("}");
+        if (!kp_json_is(name, "type"))
+            kp_buffer_format(&line, "%s%.*s:%.*s", line.size ? "," : "{", (int)name.size, name.data,
+                             (int)value.size, value.data);
+    kp_buffer_add_text(&line, "}");
+    gw_print_json(line.status ? event : kp_buffer_span(&line));
 }
 
 static int conclude(const runner *self)
@@ -235,11 +240,12 @@ const gw_verb gw_verb_exec = {
     .name = "exec",
     .summary = "Run code in a sandbox",
     .synopsis = "[OPTIONS] -c CODE\n"
-                "[OPTIONS] [FILE | -]",
+                "[OPTIONS] [FILE | -] [-- ARGUMENT...]",
     .description =
         "Runs one cell, prints its output as it comes, and saves its plots as plot-N.png. Without "
         "--session the cell gets a sandbox of its own, from a gateway of its own if none is "
         "running. Ctrl-C interrupts the cell, and a second one stops waiting for it.\n"
+        "A Python file runs as it does with python FILE, and gets the arguments in sys.argv.\n"
         "The exit code is 0, 1 for an exception, N for sys.exit(N), 124 for a time-out, 125 if the "
         "cell could not be run, 130 for an interrupt and 137 if the kernel died.",
     .options =
@@ -255,7 +261,8 @@ const gw_verb gw_verb_exec = {
             {0}},
     .examples = "cellgate exec -c 'print(6 * 7)'\n"
                 "cellgate exec analysis.py --timeout 60 --plots charts\n"
+                "cellgate exec train.py -- --epochs 3\n"
                 "echo 'df.describe()' | cellgate exec --session 3f2a",
-    .most_operands = 1,
+    .most_operands = -1,
     .run = run,
 };

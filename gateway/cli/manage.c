@@ -44,7 +44,9 @@ static void print_table(kp_span sessions)
 static int print_sessions(const gw_arguments *arguments, kp_span sessions)
 {
     if (gw_argument(arguments, "json")) {
-        printf("{\"sessions\":%.*s}\n", (int)sessions.size, sessions.data);
+        kp_buffer_auto line = {0};
+        kp_buffer_format(&line, "{\"sessions\":%.*s}", (int)sessions.size, sessions.data);
+        gw_print_json(kp_buffer_span(&line));
         return EXIT_SUCCESS;
     }
     kp_span each;
@@ -73,7 +75,7 @@ static int run_new(const gw_arguments *arguments)
         return gw_cli_fail(arguments, &error);
     kp_span shown =
         gw_argument(arguments, "json") ? kp_json_trim(kp_buffer_span(&answer)) : kp_span_of(id);
-    printf("%.*s\n", (int)shown.size, shown.data);
+    gw_print_json(shown);
     return EXIT_SUCCESS;
 }
 

@@ -3,6 +3,7 @@
  * Tool calls run one at a time, in the order sent: a model that writes a file and runs it in one
  * turn expects that. Everything else is relayed while a call runs. */
 #include <errno.h>
+#include <math.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -13,7 +14,9 @@
 #include "gateway/base/memory.h"
 #include "gateway/cli/sessions.h"
 #include "gateway/cli/signals.h"
+#include "gateway/cli/terminal.h"
 #include "gateway/cli/verbs.h"
+#include "gateway/core/session.h"
 #include "gateway/mcp/rpc.h"
 
 #define MAX_LINE_BYTES ((size_t)128 << 20)
@@ -48,8 +51,8 @@ static void request_destroy(request **request_p)
 
 static void emit(bridge *self, kp_span message)
 {
-    fwrite(message.data, 1, message.size, stdout);
-    self->output_broken |= putchar('\n') == EOF || fflush(stdout) == EOF;
+    gw_print_json(message);
+    self->output_broken |= fflush(stdout) == EOF || ferror(stdout);
 }
 
 static void emit_error(bridge *self, kp_span id, int code, const char *message, kp_span data)
@@ -208,7 +211,9 @@ static void serve(bridge *self)
     }
 }
 
-static bool write_path(bridge *self, const gw_arguments *arguments, gw_error *error)
+/* `idle_timeout_s` is negative if it was not given. */
+static bool write_path(bridge *self, const gw_arguments *arguments, double idle_timeout_s,
+                       gw_error *error)
 {
     const char *session = gw_argument(arguments, "session"), *name = gw_argument(arguments, "name"),
                *template_name = gw_argument(arguments, "template");
@@ -226,19 +231,23 @@ static bool write_path(bridge *self, const gw_arguments *arguments, gw_error *er
         kp_buffer_add_text(&self->path, "&template=");
         gw_remote_add_name(&self->path, template_name);
     }
-    if (gw_remote_is_embedded(self->remote))
+    if (!name)
+        kp_buffer_add_text(&self->path, "&temporary=1");
+    if (idle_timeout_s >= 0)
+        kp_buffer_format(&self->path, "&idle_timeout=%.0f", ceil(idle_timeout_s));
+    else if (gw_remote_is_embedded(self->remote))
         kp_buffer_add_text(&self->path, "&idle_timeout=0");
     return true;
 }
 
-static int bridge_until_the_end(const gw_arguments *arguments, bool keeps)
+static int bridge_until_the_end(const gw_arguments *arguments, bool keeps, double idle_timeout_s)
 {
     gw_error error;
     gw_remote_auto *remote =
         gw_remote_open(arguments, keeps ? GW_REMOTE_RUNNING : GW_REMOTE_NAMED_OR_EMBEDDED, &error);
     bridge self = {.remote = remote, .line = {.limit = MAX_LINE_BYTES}};
     STAILQ_INIT(&self.calls);
-    if (!remote || !write_path(&self, arguments, &error))
+    if (!remote || !write_path(&self, arguments, idle_timeout_s, &error))
         return gw_cli_fail(arguments, &error);
     gw_signals_catch();
     serve(&self);
@@ -254,15 +263,21 @@ static int bridge_until_the_end(const gw_arguments *arguments, bool keeps)
 static int run(const gw_arguments *arguments)
 {
     bool attaches = gw_argument(arguments, "session"), named = gw_argument(arguments, "name");
-    if (attaches && (named || gw_argument(arguments, "template")))
-        return gw_cli_misuse(arguments, "--session goes with neither --name nor --template");
-    return gw_signals_pass_on(bridge_until_the_end(arguments, attaches || named));
+    if (attaches &&
+        (named || gw_argument(arguments, "template") || gw_argument(arguments, "idle-timeout")))
+        return gw_cli_misuse(arguments,
+                             "--session goes with none of --name, --template and --idle-timeout");
+    gw_error error;
+    double idle_timeout_s = -1;
+    if (!gw_argument_number(arguments, "idle-timeout", 0, GW_MAX_SECONDS, &idle_timeout_s, &error))
+        return gw_cli_misuse(arguments, "%s", error.message);
+    return gw_signals_pass_on(bridge_until_the_end(arguments, attaches || named, idle_timeout_s));
 }
 
 const gw_verb gw_verb_mcp = {
     .name = "mcp",
     .summary = "Serve MCP on standard input and output",
-    .synopsis = "[--name NAME] [--template NAME]\n"
+    .synopsis = "[--name NAME] [--template NAME] [--idle-timeout SECONDS]\n"
                 "--session SESSION",
     .description =
         "Gives a model tools to run code and commands, read and write files, take snapshots and "
@@ -272,6 +287,8 @@ const gw_verb gw_verb_mcp = {
     .options = (const gw_option[]){{"name", 0, "NAME", "use the sandbox of this name, or make it"},
                                    {"session", 's', "SESSION", "use a session that exists"},
                                    {"template", 't', "NAME", "the template of a new sandbox"},
+                                   {"idle-timeout", 0, "SECONDS",
+                                    "delete a new sandbox when idle that long"},
                                    GW_OPTIONS_REMOTE,
                                    {0}},
     .examples =

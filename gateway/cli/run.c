@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "gateway/base/fields.h"
 #include "gateway/cli/display.h"
 #include "gateway/cli/signals.h"
 #include "gateway/cli/terminal.h"
@@ -23,6 +24,7 @@ typedef struct {
     kp_buffer recipe;  /* Of a new session. */
     kp_buffer request; /* Without its session and its closing brace. */
     gw_run_output output;
+    gw_run_listing before, after;
     gw_copier copier; /* It has the gateway and the session. */
 } runner;
 
@@ -60,7 +62,7 @@ static void explain_stop(kp_span status, kp_span error)
     fputc('\n', stderr);
 }
 
-static void print_summary(const runner *self, kp_span result)
+static void print_summary(const runner *self, kp_span result, const json_t *changes)
 {
     kp_buffer_auto line = {0};
     kp_buffer_add_text(&line, "{");
@@ -71,35 +73,70 @@ static void print_summary(const runner *self, kp_span result)
                              value.data);
     kp_buffer_add_text(&line, "\"output\":");
     kp_json_write_string(&line, kp_span_of(self->output_path));
-    printf("%s}\n", kp_buffer_span(&line).data);
+    kp_buffer_add_text(&line, ",\"backup\":");
+    if (*self->output.backup)
+        kp_json_write_string(&line, kp_span_of(self->output.backup));
+    else
+        kp_buffer_add_text(&line, "null");
+    kp_buffer_add_text(&line, ",\"files\":");
+    gw_json_write(&line, changes);
+    kp_buffer_add_text(&line, "}");
+    gw_print_json(kp_buffer_span(&line));
+}
+
+/* `complete` says that every cell ran without an error. Only then may the next run replace the
+ * backup: after two failures in a row it would hold no good outputs. */
+static bool save(runner *self, kp_span notebook, bool complete, gw_error *error)
+{
+    return (!gw_run_output_is_input(&self->output, self->input) ||
+            gw_run_output_back_up(&self->output, !complete, error)) &&
+           gw_run_output_save(&self->output, notebook, error);
+}
+
+static void report_files(runner *self, kp_span result)
+{
+    gw_run_list(&self->copier, &self->after);
+    json_auto_t *changes = gw_run_compare(&self->before, &self->after);
+    gw_run_print_changes(&self->copier, changes, self->before.whole && self->after.whole);
+    if (gw_argument(self->arguments, "json"))
+        print_summary(self, result, changes);
 }
 
 static int conclude(runner *self, kp_span result)
 {
-    enum { STATUS, ERROR, NOTEBOOK, TRUNCATED, COUNT };
+    enum { STATUS, ERROR, NOTEBOOK, TRUNCATED, ENDED_EARLY, COUNT };
+    static const char *const names[] = {"status", "error", "notebook", "truncated", "ended_early"};
     kp_span found[COUNT];
-    kp_json_pick(result, (const char *const[]){"status", "error", "notebook", "truncated"}, COUNT,
-                 found);
+    kp_json_pick(result, names, COUNT, found);
     gw_error error;
-    bool saved = gw_run_output_save(&self->output, found[NOTEBOOK], &error);
     int code = gw_cli_exit_code(found[STATUS]);
+    bool early = kp_json_is_true(found[ENDED_EARLY]), quiet = self->copier.quiet;
+    bool saved = save(self, found[NOTEBOOK],
+                      !code && !early && !gw_argument(self->arguments, "allow-errors"), &error);
     if (code)
         explain_stop(found[STATUS], found[ERROR]);
+    if (early && !quiet)
+        fputs("The notebook ended itself with exit status 0.\n", stderr);
     if (kp_json_is_true(found[TRUNCATED]))
         fputs("cellgate run: some output was cut at the gateway's limits\n", stderr);
     if (!saved)
         gw_cli_fail(self->arguments, &error);
-    else if (!self->copier.quiet && strcmp(self->output_path, "-") != 0)
-        fprintf(stderr, "Saved %s%s\n", self->output_path, code ? ", as far as it ran" : "");
+    else if (!quiet && strcmp(self->output_path, "-") != 0)
+        fprintf(stderr, "Saved %s%s\n", self->output_path,
+                code || early ? ", as far as it ran" : "");
+    if (*self->output.backup && !quiet)
+        fprintf(stderr, "Its old outputs are in %s\n", self->output.backup);
     bool downloaded = gw_signals_count() || gw_run_download(&self->copier);
-    if (gw_argument(self->arguments, "json"))
-        print_summary(self, result);
+    report_files(self, result);
     return code ? code : saved && downloaded ? EXIT_SUCCESS : GW_EXIT_NOT_RUN;
 }
 
 static int run_in_session(runner *self)
 {
-    if (!gw_run_upload(&self->copier, self->input) || gw_signals_count())
+    if (!gw_run_upload(&self->copier, self->input))
+        return GW_EXIT_NOT_RUN;
+    gw_run_list(&self->copier, &self->before);
+    if (gw_signals_count())
         return GW_EXIT_NOT_RUN;
     kp_buffer_add_text(&self->request, ",\"session\":");
     kp_json_write_string(&self->request, kp_span_of(self->copier.session));
@@ -213,6 +250,8 @@ static int run(const gw_arguments *arguments)
                    .copier = {.arguments = arguments, .quiet = gw_argument(arguments, "quiet")}};
     int code = run_notebook(&self);
     nb_notebook_destroy(&self.notebook);
+    json_decref(self.before.files);
+    json_decref(self.after.files);
     kp_buffer_release(&self.recipe);
     kp_buffer_release(&self.request);
     return gw_signals_pass_on(code);
@@ -227,6 +266,8 @@ const gw_verb gw_verb_notebook = {
         "Without --session it gets a sandbox of its own, from a gateway of its own if none is "
         "running. The notebook's kernel decides the template. Ctrl-C interrupts the running cell "
         "and saves what has run.\n"
+        "It names the files that the notebook wrote. Saving onto the input leaves a backup beside "
+        "it.\n"
         "Parameters are set after the cell tagged `parameters`, as papermill does it. A VALUE is "
         "JSON, True, False or None, and anything else is text.\n"
         "The exit code is 0, 1 for an exception, 124 for a time-out, 125 if the notebook could not "
@@ -236,7 +277,7 @@ const gw_verb gw_verb_notebook = {
             {"output", 'o', "FILE", "where to save it, or - (default: NAME.out.ipynb beside it)"},
             {"parameter", 'p', "NAME=VALUE", "set a parameter; may be repeated"},
             {"text", 'r', "NAME=TEXT", "set one to text, whatever it looks like"},
-            {"parameters", 'f', "FILE", "a JSON object of parameters, which those two override"},
+            {"parameters", 'f', "FILE", "parameters in JSON or YAML, which those two override"},
             {"upload", 'u', "FILE", "copy a file or folder in first; may be repeated"},
             {"download", 'd', "PATH", "copy a file or folder out afterwards; may be repeated"},
             {"timeout", 0, "SECONDS", "the time for each cell (default: no limit)"},

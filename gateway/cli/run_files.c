@@ -53,6 +53,20 @@ bool gw_run_download(gw_copier *copier)
     return !copier->failed;
 }
 
+bool gw_run_is_downloaded(const gw_arguments *arguments, const char *file)
+{
+    const char *path;
+    for (size_t cursor = 0; (path = gw_argument_next(arguments, "download", &cursor));) {
+        path = in_workspace(path);
+        size_t size = strlen(path);
+        while (size && path[size - 1] == '/')
+            size--;
+        if (!size || (!strncmp(file, path, size) && (!file[size] || file[size] == '/')))
+            return true;
+    }
+    return false;
+}
+
 bool gw_run_check_files(const gw_arguments *arguments, gw_error *error)
 {
     const char *path;

@@ -1,34 +1,19 @@
 /* What `cellgate run` reads: the notebook, and its parameters. */
-#include <fcntl.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "gateway/cli/input.h"
 #include "gateway/cli/run.h"
+#include "gateway/cli/yaml.h"
 #include "gateway/config/textfile.h"
 #include "kernelproto/rawjson.h"
 #include "kernelproto/text.h"
 #include "notebooks/outputs.h"
 #include "notebooks/parameters.h"
-#include "sandbox/image/tree.h"
-
-/* Stops one byte past `most`, and leaves the decoding to the caller. */
-static bool read_file(const char *path, size_t most, kp_buffer *out, gw_error *error)
-{
-    SB_TREE_FD fd = strcmp(path, "-") ? open(path, O_RDONLY | O_CLOEXEC) : dup(STDIN_FILENO);
-    char chunk[1 << 16];
-    out->limit = most + sizeof chunk;
-    ssize_t size = -1;
-    while (fd >= 0 && out->size <= most && !out->status &&
-           (size = read(fd, chunk, sizeof chunk)) > 0)
-        kp_buffer_add(out, (kp_span){chunk, (size_t)size});
-    return (size >= 0 && !out->status) ||
-           gw_fail(error, 400, "io_error", "cannot read %s: %m", path);
-}
 
 nb_notebook *gw_run_read_notebook(const char *path, gw_error *error)
 {
     kp_buffer_auto file = {0};
-    if (!read_file(path, NB_MAX_FILE_BYTES, &file, error))
+    if (!gw_input_read(path, NB_MAX_FILE_BYTES, &file, error))
         return NULL;
     nb_error cause;
     nb_notebook *notebook = nb_notebook_read(kp_buffer_span(&file), &cause);
@@ -84,18 +69,48 @@ static bool add_assignment(const char *option, const char *text, kp_buffer *memb
     return true;
 }
 
+/* Much broken JSON is valid YAML with other values, so the two are not tried in turn. */
+static bool is_meant_as_json(const char *path, kp_span text)
+{
+    const char *dot = strrchr(path, '.'), *extension = dot ? dot : "";
+    if (!strcasecmp(extension, ".yaml") || !strcasecmp(extension, ".yml"))
+        return false;
+    return !strcasecmp(extension, ".json") || kp_json_type_of(kp_json_trim(text)) == KP_JSON_OBJECT;
+}
+
+static bool explain_json(kp_span text, gw_error *error)
+{
+    json_error_t fault;
+    json_auto_t *value = json_loadb(
+        text.data, text.size, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    /* The check lets NaN and the infinities pass, which Python's json module writes. */
+    bool strict = false;
+    bool not_finite = kp_json_check(text, &strict) == KP_OK && strstr(fault.text, "invalid token");
+    return gw_fail(error, 400, "invalid_argument", "line %d: %s%s", fault.line, fault.text,
+                   not_finite ? "; JSON has no NaN or Infinity, so write null" : "");
+}
+
 static bool add_file(const char *path, kp_buffer *members, gw_error *error)
 {
     kp_buffer_auto bytes = {0}, text = {.limit = NB_MAX_PARAMETER_BYTES};
     gw_error cause;
-    if (!read_file(path, 2 * NB_MAX_PARAMETER_BYTES, &bytes, error))
+    if (!gw_input_read(path, 2 * NB_MAX_PARAMETER_BYTES, &bytes, error))
         return false;
     if (!gw_config_decode(kp_buffer_span(&bytes), &text, &cause))
         return gw_fail(error, 400, "invalid_argument", "%s %s", path, cause.message);
-    kp_span object = kp_json_trim(kp_buffer_span(&text));
-    if (!is_json(object) || kp_json_type_of(object) != KP_JSON_OBJECT)
+    kp_span source = kp_buffer_span(&text);
+    kp_buffer_auto converted = {.limit = NB_MAX_PARAMETER_BYTES};
+    if (!is_json(source) &&
+        !(is_meant_as_json(path, source) ? explain_json(source, &cause)
+                                         : gw_yaml_to_json(source, &converted, &cause)))
+        return gw_fail(error, 400, "invalid_argument", "%s, %s", path, cause.message);
+    kp_span object = kp_json_trim(converted.size ? kp_buffer_span(&converted) : source);
+    if (kp_json_type_of(object) != KP_JSON_OBJECT)
         return gw_fail(error, 400, "invalid_argument",
-                       "%s must hold a JSON object, such as {\"year\": 2025}", path);
+                       "%s, line %zu: it must hold names with values, as a JSON object or a YAML "
+                       "mapping such as {\"year\": 2025}",
+                       path,
+                       gw_input_line_at(source, (size_t)(kp_json_trim(source).data - source.data)));
     kp_span inside = kp_json_trim(kp_span_slice(object, 1, object.size - 1));
     if (inside.size)
         start_member(members);

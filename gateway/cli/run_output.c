@@ -3,10 +3,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "gateway/cli/run.h"
+#include "sandbox/image/tree.h"
+
+#define COPY_BYTES ((size_t)64 << 20)
 
 static int open_partial(gw_run_output *output, const struct stat *old)
 {
@@ -36,6 +40,47 @@ bool gw_run_output_open(gw_run_output *output, const char *path, gw_error *error
     else
         output->fd = open(path, O_WRONLY | O_CLOEXEC);
     return output->fd >= 0 || gw_fail(error, 400, "io_error", "cannot write %s: %m", path);
+}
+
+bool gw_run_output_is_input(const gw_run_output *output, const char *input)
+{
+    struct stat read, written;
+    return *output->partial && stat(output->path, &written) == 0 &&
+           (strcmp(input, "-") ? stat(input, &read) : fstat(STDIN_FILENO, &read)) == 0 &&
+           read.st_dev == written.st_dev && read.st_ino == written.st_ino;
+}
+
+static int create_backup(gw_run_output *output, bool numbered, mode_t mode)
+{
+    snprintf(output->backup, sizeof output->backup, "%s~", output->path);
+    if (!numbered && unlink(output->backup) < 0 && errno != ENOENT)
+        return -1;
+    for (unsigned number = 1;; number++) {
+        if (numbered)
+            snprintf(output->backup, sizeof output->backup, "%s.~%u~", output->path, number);
+        int fd = open(output->backup, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+        if (fd >= 0 || errno != EEXIST || !numbered)
+            return fd;
+    }
+}
+
+bool gw_run_output_back_up(gw_run_output *output, bool numbered, gw_error *error)
+{
+    struct stat old;
+    SB_TREE_FD from = open(output->path, O_RDONLY | O_CLOEXEC);
+    SB_TREE_FD to = from >= 0 && fstat(from, &old) == 0
+                        ? create_backup(output, numbered, old.st_mode & ACCESSPERMS)
+                        : -1;
+    ssize_t size = to < 0 ? -1 : 1;
+    while (size > 0)
+        size = sendfile(to, from, NULL, COPY_BYTES);
+    if (size == 0 && fsync(to) == 0)
+        return true;
+    gw_fail(error, 500, "io_error", "cannot back up %s, so it is left as it was: %m", output->path);
+    if (to >= 0)
+        unlink(output->backup);
+    *output->backup = '\0';
+    return false;
 }
 
 static bool write_all(int fd, kp_span bytes)

@@ -8,7 +8,7 @@
 /* clang-format off */
 #define GW_OPTIONS_NEW_SESSION                                                                     \
     {"template", 't', "NAME", "the template to start from (default: python3)"},                    \
-    {"snapshot", 0, "ID", "the snapshot to start from"},                                           \
+    {"snapshot", 0, "ID", "the snapshot to start from, by id or name"},                            \
     {"env", 'e', "NAME[=VALUE]", "set a variable, or pass one of yours on; may be repeated"},      \
     {"allow", 0, "HOST", "let the code reach HOST[:PORT] or *.DOMAIN; may be repeated"},           \
     {"memory-mb", 0, "N", "the memory limit"},                                                     \

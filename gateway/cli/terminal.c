@@ -3,6 +3,8 @@
 #include <unistd.h>
 
 #include "gateway/base/clock.h"
+#include "gateway/base/lines.h"
+#include "gateway/base/memory.h"
 #include "kernelproto/text.h"
 
 #define BAR_CELLS 20
@@ -36,6 +38,14 @@ static void draw(gw_progress *self, int64_t now_us)
     /* Bytes a microsecond are megabytes a second. */
     fprintf(stderr, " %.1f MB, %.1f MB/s\033[K", (double)self->done / 1e6,
             (double)self->done / (double)(now_us - self->started_us + 1));
+}
+
+void gw_print_json(kp_span json)
+{
+    kp_buffer_auto line = {.limit = 3 * json.size + 1}; /* An escape takes 6 bytes for 2 or 3. */
+    gw_lines_escape(&line, json);
+    kp_buffer_add_text(&line, "\n");
+    fwrite(gw_must(line.status ? NULL : line.data), 1, line.size, stdout);
 }
 
 void gw_progress_update(gw_progress *progress, int64_t done, int64_t total)

@@ -9,6 +9,8 @@
 /* Prints a peer's text with "?" for each control character but newline and tab, so that it cannot
  * command the terminal. */
 void gw_print_plain(FILE *to, kp_span text);
+/* Prints JSON that has no line feed on standard output, as one line for any reader. */
+void gw_print_json(kp_span json);
 
 /* A progress bar on standard error, if that is a terminal. Start with {.label = ...}; a NULL label
  * shows nothing. */

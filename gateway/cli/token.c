@@ -75,7 +75,7 @@ static int run(const gw_arguments *arguments)
         return gw_cli_fail(arguments, &error);
     kp_span shown = kp_json_trim(kp_buffer_span(&answer));
     if (gw_argument(arguments, "json") && shown.size)
-        printf("%.*s\n", (int)shown.size, shown.data);
+        gw_print_json(shown);
     else if (creating)
         show_created(shown);
     else if (listing)

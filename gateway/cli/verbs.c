@@ -10,6 +10,7 @@ const gw_verb *const gw_verbs[] = {
     &gw_verb_rm,
     &gw_verb_cp,
     &gw_verb_fork,
+    &gw_verb_snapshot,
     &gw_verb_pause,
     &gw_verb_hibernate,
     &gw_verb_resume,

@@ -15,6 +15,7 @@ extern const gw_verb gw_verb_ls;
 extern const gw_verb gw_verb_rm;
 extern const gw_verb gw_verb_cp;
 extern const gw_verb gw_verb_fork;
+extern const gw_verb gw_verb_snapshot;
 extern const gw_verb gw_verb_pause;
 extern const gw_verb gw_verb_hibernate;
 extern const gw_verb gw_verb_resume;

@@ -30,6 +30,12 @@ static bool is_wanted(kp_span value, const char *wanted)
     return !wanted || kp_span_is(value, wanted);
 }
 
+static bool has_prefix(kp_span value, const char *prefix)
+{
+    return !prefix ||
+           kp_span_is(kp_span_slice(value, 0, *prefix ? strlen(prefix) : value.size), prefix);
+}
+
 static bool matches(const search *self, const gw_chain_record *record)
 {
     const gw_audit_query *query = self->query;
@@ -37,7 +43,7 @@ static bool matches(const search *self, const gw_chain_record *record)
     size_t size = query->event ? strlen(query->event) : event.size;
     event.size = size < event.size && event.data[size] == '.' ? size : event.size;
     return is_wanted(record->tenant, query->owner) && is_wanted(record->tenant, query->tenant) &&
-           is_wanted(record->session, query->session) && is_wanted(event, query->event) &&
+           has_prefix(record->session, query->session) && is_wanted(event, query->event) &&
            strncmp(record->time.data, self->since, record->time.size) >= 0 &&
            (!query->until_unix_us ||
             strncmp(record->time.data, self->until, record->time.size) < 0);

@@ -14,8 +14,9 @@ typedef struct {
     int64_t limit;
     /* Each of the rest may be NULL or zero. */
     const char *owner; /* Who is reading, unless that is the administrator. */
-    const char *tenant, *session;
-    const char *event; /* "egress" matches "egress.allow" too. */
+    const char *tenant;
+    const char *session; /* An id, or its start. "" matches the records that have no session. */
+    const char *event;   /* "egress" matches "egress.allow" too. */
     int64_t since_unix_us, until_unix_us;
 } gw_audit_query;
 

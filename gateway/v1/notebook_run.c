@@ -40,7 +40,7 @@ typedef struct gw_notebook_run {
     size_t index, cells_run;
     int64_t started_us, cell_started_us;
     gw_cell_status status;
-    bool truncated;
+    bool truncated, ended_early;
     kp_buffer warnings, error, result;
 } notebook_run;
 
@@ -81,6 +81,7 @@ static void write_result(void *context)
     kp_buffer_format(out, "{%s\"status\":\"%s\",\"cells_run\":%zu,\"duration_ms\":%.1f",
                      run->events ? "\"type\":\"result\"," : "", gw_cell_status_name(run->status),
                      run->cells_run, (double)(gw_clock_us() - run->started_us) / 1000);
+    kp_buffer_format(out, ",\"ended_early\":%s", run->ended_early ? "true" : "false");
     kp_buffer_format(out, ",\"truncated\":%s,\"warnings\":", run->truncated ? "true" : "false");
     kp_buffer_add(out, kp_buffer_span(&run->warnings));
     kp_buffer_add_text(out, ",\"error\":");
@@ -163,6 +164,17 @@ static void relay(void *context, const kp_message *message)
         send_event(run, &event);
 }
 
+/* As by sys.exit(0). A kernel without our launcher spells the status as the code did. */
+static bool exited_with_success(const kp_collector *collector)
+{
+    kp_buffer_auto ename = {0}, evalue = {0};
+    kp_collector_write_text(collector, KP_ENAME, &ename);
+    kp_collector_write_text(collector, KP_EVALUE, &evalue);
+    kp_span status = kp_buffer_span(&evalue);
+    return kp_span_is(kp_buffer_span(&ename), "SystemExit") &&
+           (!status.size || kp_span_is(status, "0") || kp_span_is(status, "None"));
+}
+
 static void run_next_cell(notebook_run *run);
 
 static void take_cell(void *context, const gw_cell *cell)
@@ -187,6 +199,9 @@ static void take_cell(void *context, const gw_cell *cell)
         stop(run, GW_CELL_DIED, KP_SPAN("StateLost"),
              KP_SPAN("The kernel ended before this cell, and the variables are gone."),
              KP_SPAN(""));
+    } else if (status == GW_CELL_ERROR && !may_raise && exited_with_success(collector)) {
+        run->ended_early = true;
+        finish(run);
     } else if (stopped || (status == GW_CELL_ERROR && !may_raise)) {
         stop_for_cell(run, cell);
     } else {
@@ -231,7 +246,9 @@ static bool submit_cell(notebook_run *run, kp_buffer *code, gw_error *error)
     nb_notebook_write_code(run->notebook, run->index, code);
     if (code->status)
         return gw_fail(error, 413, "too_large", "There is no memory for so much code. Send less.");
-    gw_cell_plan plan = {.code = kp_buffer_span(code), .timeout_s = run->timeout_s};
+    gw_cell_plan plan = {.code = kp_buffer_span(code),
+                         .timeout_s = run->timeout_s,
+                         .directions = KP_SPAN("{\"python_exit\":true,\"widget_text\":true}")};
     run->cell_started_us = gw_clock_us();
     run->cell = gw_cell_submit(run->session, &run->caller, &plan, &handlers, run, error);
     return run->cell;

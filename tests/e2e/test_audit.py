@@ -198,3 +198,19 @@ def test_code_does_not_run_while_its_record_cannot_be_written(start_gateway):
         filler.unlink()
         assert session.value("__import__('os').path.exists('ran')") is False
         assert gateway.call("GET", "/v1/audit/verify")["intact"]
+
+
+def test_the_start_of_an_id_finds_a_sessions_records(server, red):
+    with red.create() as session:
+        session.run("'sought'")
+
+    def found(client, prefix):
+        done = client.cli("audit", "--session", prefix, "--json")
+        assert done.returncode == 0, done.stderr
+        return [json.loads(line) for line in done.stdout.splitlines()]
+
+    records = found(red, session.id[:8])
+    assert {each["session"] for each in records} == {session.id}
+    assert "'sought'" in [each.get("code") for each in records]
+    assert not found(server.tenant("blue"), session.id[:8]) and not found(red, session.id[1:9])
+    assert red.cli("audit", "--session", "").returncode == 2

@@ -171,3 +171,113 @@ def test_with_no_gateway_it_starts_its_own(run, tmp_path):
         default = {"CELLGATE_DEFAULT_URL": f"http://127.0.0.1:{unused.getsockname()[1]}"}
         run("in.ipynb", env=clean_environment() | default)
     assert load(tmp_path / "in.out.ipynb").cells[0].outputs[0].data["text/plain"] == "'/workspace'"
+
+
+@pytest.mark.parametrize("ending", ["import sys; sys.exit(0)", "raise SystemExit", "exit()"])
+def test_a_notebook_may_end_itself(run, session, tmp_path, ending):
+    save(tmp_path / "in.ipynb", "ran = 1", f"{ending}\nran = 2", "ran = 3")
+    summary = json.loads(run("in.ipynb", "-s", session.id, "--json").stdout)
+    assert (summary["status"], summary["error"], summary["ended_early"]) == ("ok", None, True)
+    assert [cell.execution_count for cell in load(tmp_path / "in.out.ipynb").cells] == [1, 2, None]
+    assert session.value("ran") == 1
+    for failure in ("exit(3)", "raise SystemExit('0')"):
+        save(tmp_path / "in.ipynb", failure)
+        assert "SystemExit" in run("in.ipynb", "-s", session.id, status=1).stderr
+
+
+def test_saving_onto_the_input_keeps_the_old_outputs(run, session, tmp_path):
+    path = tmp_path / "n.ipynb"
+    save(path, "assert works", "print('costly')")
+    (tmp_path / "link.ipynb").symlink_to("n.ipynb")
+    path.chmod(0o600)
+    session.run("works = True")
+    for _ in range(2):
+        before = path.read_bytes()
+        run("n.ipynb", "-o", "n.ipynb", "-s", session.id)
+        assert (tmp_path / "n.ipynb~").read_bytes() == before
+    good = path.read_bytes()
+    session.run("works = False")
+    done = run("n.ipynb", "-o", "link.ipynb", "-s", session.id, "--json", status=1)
+    first = tmp_path / "n.ipynb.~1~"
+    assert json.loads(done.stdout)["backup"] == str(first) and str(first) in done.stderr
+    with open(path) as file:
+        run("-", "-o", "n.ipynb", "-s", session.id, stdin=file, status=1)
+    assert first.read_bytes() == good and first.stat().st_mode & 0o777 == 0o600
+    assert load(first).cells[1].outputs[0].text == "costly\n"
+    run("n.ipynb", "-s", session.id, status=1)
+    backups = sorted(each.name for each in tmp_path.glob("*~"))
+    assert backups == ["n.ipynb.~1~", "n.ipynb.~2~", "n.ipynb~"]
+
+
+def test_it_names_the_files_that_the_notebook_wrote(run, tmp_path):
+    for name in ("same", "edited", "gone"):
+        (tmp_path / name).write_text("old")
+    commands = "mkdir -p out/deep .cache; echo 1 > out/deep/é.csv; echo 12 > outcome; rm gone"
+    save(tmp_path / "in.ipynb", f"!{commands}; printf new > edited; touch .cache/x")
+    uploads = ["-u", "same", "-u", "edited", "-u", "gone"]
+    done = run("in.ipynb", *uploads, "-d", "out/", "--json")
+    assert "  out/deep/é.csv (2 bytes)\n" in done.stderr
+    assert "  outcome (3 bytes, not downloaded)\n" in done.stderr
+    assert sorted(tuple(each.values()) for each in json.loads(done.stdout)["files"]) == [
+        ("edited", "modified", 3),
+        ("gone", "deleted", 0),
+        ("out/deep/é.csv", "created", 2),
+        ("outcome", "created", 3),
+    ]
+    quiet = run("in.ipynb", *uploads, "-d", "out/", "-q").stderr
+    assert "outcome" in quiet and "--download" in quiet and "é.csv" not in quiet
+
+
+def test_yaml_parameters_are_those_of_papermill(run, session, tmp_path):
+    from papermill.iorw import read_yaml_file
+
+    (tmp_path / "p.yaml").write_text(
+        """# A comment
+numbers: [1, -0.5, .5, +3, 2., 1_000, 1.0e+3, 123456789012345678901234567890]
+words: [yes, Off, true, ~, '007', "NaN", 2025-01-31, 1.2.3, !!str 5, é]
+empty:
+base: &base {a: [1], b: 'it''s'}
+copy: *base
+text: |
+  two
+  lines
+"""
+    )
+    expected = read_yaml_file(str(tmp_path / "p.yaml"))
+    save(tmp_path / "in.ipynb", f"print([{', '.join(expected)}])")
+    done = run("in.ipynb", "-f", "p.yaml", "-s", session.id, "--show-output")
+    assert done.stdout == f"{list(expected.values())}\n"
+
+
+DOUBLING = "a0: &a0 [1]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(60))
+
+
+@pytest.mark.parametrize(
+    "name, text, words",
+    [
+        ("p.json", '{"a": 1,\n "b": NaN}', "line 2: .*NaN.*write null"),
+        ("p.json", '{"a": 1,\n\n "b": -Infinity}', "line 3: .*Infinity"),
+        ("p.json", '{"a": 1,\r\n "b": 2,\r\n}', "line 3: string or '}' expected"),
+        ("p", '{"a": 1,\n "b": None}', "line 2: invalid token near 'None'"),
+        ("p.json", '{"a": 1,\n "b": "\udce9"}', "line 2: unable to decode"),
+        ("p.json", "\n[1]", "line 2: .*JSON object"),
+        ("p.yaml", "a: 1\nb: [1, 2\nc: 3", "line 3: did not find expected ',' or ']'.* line 2"),
+        ("p.yaml", "a: 1\n  b: 2", "line 2: mapping values are not allowed"),
+        ("p.yaml", "a:\n\tb: 2", "line 2: found character that cannot start"),
+        ("p.yaml", "a: 1\nb: \udce9x\n\n", "line 2: .*UTF-8"),
+        ("p.yaml", "a: 1\nb: .nan", "line 2: .nan is not a finite number"),
+        ("p.yml", "a: 1\nb: NaN", "line 2: NaN is not a finite number"),
+        ("p.yaml", "a: 1\nzip: 01234", "line 2: 01234 could be a number or text"),
+        ("p.yaml", "at: 12:30", "line 1: 12:30 could be a number or text"),
+        ("p.yaml", "a: &a [*a]", "line 1: a is not the anchor"),
+        ("p.yaml", "a: !!binary aGk=", "line 1: .*binary is not supported"),
+        ("p.yaml", "a: 1\n---\nb: 2", "line 2: a second document"),
+        ("p.yaml", "", "line 1: the file has no parameters"),
+        pytest.param("p.yaml", "a: " + "[" * 10**5, "line 1: .*nested too deeply", id="deep"),
+        pytest.param("p.yaml", DOUBLING, r"line \d+: the parameters are too large", id="large"),
+    ],
+)
+def test_a_mistake_in_a_parameters_file_is_placed(run, tmp_path, name, text, words):
+    (tmp_path / name).write_bytes(text.encode(errors="surrogateescape"))
+    save(tmp_path / "in.ipynb", "1")
+    assert re.search(f"{name}, {words}", run("in.ipynb", "-f", name, status=2).stderr)
