@@ -74,7 +74,7 @@ const gw_setting gw_gateway_settings[] = {
     {"snapshot_budget_mb", &gw_integer_value, AT(snapshot_budget_mb), "51200",
      "disk for snapshots and hibernated sessions", 1, MAX_MB},
     {"snapshot_ttl", &gw_seconds_value, AT(snapshot_ttl_s), "7d",
-     "age at which a snapshot is deleted", 0, TEN_YEARS_S},
+     "age at which a snapshot without a name is deleted", 0, TEN_YEARS_S},
     {"max_message_mb", &gw_integer_value, AT(max_message_mb), "64",
      "the largest request body, and the largest message to or from a kernel", 1, 1024},
     {"max_stream_kb", &gw_integer_value, AT(max_stream_kb), "4096",

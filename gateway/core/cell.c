@@ -1,5 +1,6 @@
 /* One cell: its output, its result and its records. A frontend's cell is only watched. */
 #include "gateway/core/internal.h"
+#include "gateway/core/pager.h"
 #include "gateway/store/history.h"
 
 #define MAX_OUTPUTS 10000
@@ -74,12 +75,23 @@ gw_cell *gw_cell_new(gw_session *session, const gw_caller *caller, kp_span code,
     return self;
 }
 
+static void collect(gw_cell *self, kp_message *message)
+{
+    kp_collector_add(self->collector, message);
+    /* A caller that waits would go with the gateway, so of its cell only the outcome is kept. */
+    if (self->detached || !self->queued || message->channel == KP_SHELL)
+        gw_journal_add_output(self, message);
+}
+
 void gw_cell_take(gw_cell *cell, kp_message *message)
 {
-    kp_collector_add(cell->collector, message);
-    /* A caller that waits would go with the gateway, so of its cell only the outcome is kept. */
-    if (cell->detached || !cell->queued || message->channel == KP_SHELL)
-        gw_journal_add_output(cell, message);
+    collect(cell, message);
+    /* Only frontends have a pager. */
+    kp_message_auto *help = cell->queued ? gw_pager_display(message) : NULL;
+    if (help) {
+        collect(cell, help);
+        message = help;
+    }
     if (message->channel == KP_IOPUB && cell->handlers && cell->handlers->output)
         cell->handlers->output(cell->context, message);
 }

@@ -1,9 +1,9 @@
 """Works many sessions at once while kernels, sandboxes, the launcher and the gateway are killed.
 
-Each session follows the model in tests/e2e/lifecycle.py. Killing the launcher, or killing or stopping
-the gateway, may fail the requests that it meets, but must lose nothing. A frontend's cell, or one
-with `wait: false`, must run on with each line once. Prints its figures as JSON, and exits with 1
-after lost or crossed output, a wrong state, a request that hung, or a leak.
+Each session follows the model in tests/e2e/lifecycle.py. Killing the launcher, or ending the
+gateway, may fail the requests that it meets, but must lose nothing. A frontend's cell, or one with
+`wait: false`, must run on with each line once. Prints its figures as JSON, and exits with 1 after
+lost or crossed output, a wrong state, a request that hung, or a leak.
 """
 
 import argparse
