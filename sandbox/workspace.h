@@ -2,7 +2,8 @@
  * errno, and -EXDEV means that a path or a link leads out of the workspace.
  *
  * `root` is the workspace folder. Paths are spelled as inside the sandbox: relative to the
- * workspace, or absolute under /workspace or /home/user. Links are followed the same way. */
+ * workspace, or absolute under /workspace or /home/user. Links are followed the same way.
+ * A change is on the disk when its function returns zero. */
 #pragma once
 
 #include <limits.h>

@@ -22,7 +22,7 @@ int sb_workspace_make_folder(int root, const char *path, sb_file *out)
     SB_PLACE_AUTO(place);
     int result = sb_workspace_walk(root, path, SB_WALK_MAKE, &place);
     if (result == 0)
-        result = sb_place_make_folder(place.folder, place.name);
+        result = sb_place_make_folder(root, place.folder, place.name);
     return result < 0 ? result : sb_workspace_stat(root, path, out);
 }
 
@@ -39,6 +39,9 @@ int sb_workspace_rename(int root, const char *from, const char *to, sb_file *out
         return -EBUSY;
     if (renameat(source.folder, source.name, target.folder, target.name) < 0)
         return -errno;
+    if ((result = sb_place_sync(root, target.folder)) < 0 ||
+        (result = sb_place_sync(root, source.folder)) < 0)
+        return result;
     return sb_workspace_stat(root, to, out);
 }
 
@@ -106,9 +109,11 @@ int sb_workspace_remove(int root, const char *path, bool recursive)
         return result;
     if (!place.exists || is_workspace(&place))
         return place.exists ? -EBUSY : -ENOENT;
-    if (recursive)
-        return remove_entry(&(removal){.top = -1, .deadline = sb_workspace_now_s() + MAX_REMOVAL_S},
-                            place.folder, place.name, 0);
+    removal job = {.top = -1, .deadline = sb_workspace_now_s() + MAX_REMOVAL_S};
     int flags = S_ISDIR(place.status.st_mode) ? AT_REMOVEDIR : 0;
-    return unlinkat(place.folder, place.name, flags) < 0 ? -errno : 0;
+    if (recursive)
+        result = remove_entry(&job, place.folder, place.name, 0);
+    else if (unlinkat(place.folder, place.name, flags) < 0)
+        result = -errno;
+    return result < 0 ? result : sb_place_sync(root, place.folder);
 }

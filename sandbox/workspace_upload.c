@@ -99,7 +99,9 @@ int sb_upload_commit(sb_upload *upload, int root, const char *path, sb_file *out
     if (result < 0)
         return result;
     bool replaces = place.exists && S_ISREG(place.status.st_mode);
-    if (fchmod(upload->fd, replaces ? place.status.st_mode & 0777 : FILE_MODE) < 0)
+    /* The content is on the disk before the name is, so a crash leaves one whole version. */
+    if (fchmod(upload->fd, replaces ? place.status.st_mode & 0777 : FILE_MODE) < 0 ||
+        fsync(upload->fd) < 0)
         return -errno;
     result = upload->folder < 0 ? give_name(upload, &place) : 0;
     if (result < 0)
@@ -107,6 +109,8 @@ int sb_upload_commit(sb_upload *upload, int root, const char *path, sb_file *out
     if (result == 0 && renameat(upload->folder, upload->name, place.folder, place.name) < 0)
         return -errno;
     upload->name[0] = 0;
+    if ((result = sb_place_sync(root, place.folder)) < 0)
+        return result;
     struct stat status;
     return fstat(upload->fd, &status) < 0 ? -errno : sb_file_describe(path, &status, out);
 }

@@ -32,7 +32,17 @@ void sb_place_release(sb_place *place)
     place->folder = -1;
 }
 
-int sb_place_make_folder(int folder, const char *name)
+int sb_place_sync(int root, int folder)
+{
+    int fd = openat(folder, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    /* A folder may be writable without being readable. */
+    int result = (fd < 0 ? syncfs(root) : fsync(fd)) < 0 ? -errno : 0;
+    if (fd >= 0)
+        close(fd);
+    return result;
+}
+
+int sb_place_make_folder(int root, int folder, const char *name)
 {
     if (mkdirat(folder, name, FOLDER_MODE) < 0)
         return -errno;
@@ -41,7 +51,7 @@ int sb_place_make_folder(int folder, const char *name)
         (void)fchmod(made, FOLDER_MODE); /* Its owner can use it either way. */
         close(made);
     }
-    return 0;
+    return sb_place_sync(root, folder);
 }
 
 /* Puts `path` in front of what is left. An absolute one starts again from the sandbox's root. */
@@ -128,8 +138,8 @@ static int step_inside(walk *w, unsigned flags)
     if (next < 0 && errno == ENOENT) {
         if (last || (flags & SB_WALK_NEAR))
             return 1;
-        int made =
-            flags & SB_WALK_MAKE ? sb_place_make_folder(place->folder, place->name) : -ENOENT;
+        int made = flags & SB_WALK_MAKE ? sb_place_make_folder(w->root, place->folder, place->name)
+                                        : -ENOENT;
         if (made < 0 && made != -EEXIST)
             return made;
         next = openat(place->folder, place->name, O_PATH | O_NOFOLLOW | O_CLOEXEC);

@@ -30,7 +30,9 @@ void sb_place_release(sb_place *place);
 int sb_workspace_walk(int root, const char *path, unsigned flags, sb_place *place);
 
 /* Makes a folder that the sandbox's user can use, whatever the gateway's umask. */
-int sb_place_make_folder(int folder, const char *name);
+int sb_place_make_folder(int root, int folder, const char *name);
+/* Waits until the entries of a folder, which may be an O_PATH descriptor, are on the disk. */
+int sb_place_sync(int root, int folder);
 /* Describes what `status` is of. The name is the last one in `path`. */
 int sb_file_describe(const char *path, const struct stat *status, sb_file *out);
 /* For the deadlines of work that the sandbox could make endless. */

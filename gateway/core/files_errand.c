@@ -10,6 +10,7 @@
 #include "gateway/base/memory.h"
 #include "gateway/core/side_work.h"
 #include "gateway/kubernetes/files.h"
+#include "gateway/store/records.h"
 #include "kernelproto/text.h"
 
 #define MAX_QUOTED_PATH 1024
@@ -110,6 +111,18 @@ void gw_errand_run(gw_errand *errand, int (*work)(gw_errand *), void (*done)(gw_
     dispatch(errand->session);
 }
 
+static void records_synced(void *context, const gw_error *error)
+{
+    gw_errand *errand = context;
+    /* Removing files is how room is made on a disk that takes no more records. */
+    if (error && strcmp(errand->event, "file.remove") != 0) {
+        errand->error = *error;
+        errand->failed = true;
+        gw_lease_release(&errand->lease);
+    }
+    gw_errand_run(errand, errand->work, errand->done);
+}
+
 static void leased(void *context, gw_lease *lease, const gw_error *error)
 {
     gw_errand *errand = context;
@@ -125,7 +138,12 @@ static void leased(void *context, gw_lease *lease, const gw_error *error)
     gw_cluster *cluster = gw_session_gateway(errand->session)->cluster;
     if (lease && cluster)
         errand->pod = gw_pod_files_new(cluster, gw_lease_volume(lease));
-    gw_errand_run(errand, errand->work, errand->done);
+    /* After a power failure, only the session's record leads to its files. A cluster has stored
+     * that record before the session is used. */
+    if (lease && errand->writes && !cluster)
+        gw_records_sync(gw_session_gateway(errand->session)->records, records_synced, errand);
+    else
+        gw_errand_run(errand, errand->work, errand->done);
 }
 
 void gw_errand_begin(gw_errand *errand, const gw_errand_kind *kind, gw_session *session,
@@ -134,6 +152,7 @@ void gw_errand_begin(gw_errand *errand, const gw_errand_kind *kind, gw_session *
     *errand = (gw_errand){.session = gw_session_hold(session),
                           .path = gw_errand_copy_path(path),
                           .busy = true,
+                          .writes = kind->need == GW_NEED_WRITE,
                           .caller = *caller,
                           .event = kind->event,
                           .details = details ? details : gw_must(json_object()),

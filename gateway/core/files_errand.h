@@ -24,6 +24,7 @@ struct gw_errand {
     gw_error error;
 
     gw_caller caller;
+    bool writes;
     const char *event;
     json_t *details;
     int (*work)(gw_errand *errand);
