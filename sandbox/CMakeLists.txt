@@ -4,13 +4,15 @@ add_executable(cellgate-init ${init_sources})
 target_compile_options(cellgate-init PRIVATE -g0 -ffile-prefix-map=${PROJECT_SOURCE_DIR}=.)
 target_link_options(cellgate-init PRIVATE -static-pie -s -Wl,--build-id=none)
 
-add_library(cellgate-pid MODULE preload/pid.c)
-target_compile_options(cellgate-pid PRIVATE -g0 -fno-stack-protector)
+add_library(cellgate-pid MODULE preload/pid.c preload/inputs.c)
+target_compile_options(cellgate-pid PRIVATE -g0 -fno-stack-protector -fno-builtin)
 target_link_options(cellgate-pid PRIVATE -nostdlib -s -Wl,--build-id=none)
+# Before glibc 2.34, dlsym is in this library. Later ones and musl accept the name.
+target_link_libraries(cellgate-pid PRIVATE -Wl,--no-as-needed -l:libdl.so.2)
 set_target_properties(cellgate-pid PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
 # Every sandbox gets the init and the kernel's launcher out of the program itself.
-file(GLOB agent_files CONFIGURE_DEPENDS agent/*.py)
+file(GLOB agent_files CONFIGURE_DEPENDS agent/*.py agent/*.sh)
 set(assets init ${PROJECT_BINARY_DIR}/cellgate-init pid.so ${PROJECT_BINARY_DIR}/libcellgate-pid.so)
 foreach(agent_file ${agent_files})
     get_filename_component(name ${agent_file} NAME)
@@ -21,7 +23,8 @@ embed_files(assets_source sb_asset_files ${assets})
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 file(GLOB front_sources CONFIGURE_DEPENDS pod/front/*.c)
-list(REMOVE_ITEM sources ${init_sources} ${front_sources} ${CMAKE_CURRENT_SOURCE_DIR}/preload/pid.c)
+file(GLOB preload_sources CONFIGURE_DEPENDS preload/*.c)
+list(REMOVE_ITEM sources ${init_sources} ${front_sources} ${preload_sources})
 include(image/recipes.cmake)
 add_library(sandbox STATIC ${sources} ${assets_source} ${image_recipes_source})
 add_dependencies(sandbox cellgate-init cellgate-pid)

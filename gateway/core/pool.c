@@ -13,18 +13,47 @@ static gw_kernel *take_out(gw_spare *spare)
         link = &(*link)->next;
     *link = spare->next;
     gw_kernel *kernel = spare->kernel;
+    gw_timer_stop(&spare->inputs_deadline);
     free(spare);
     return kernel;
 }
 
-static void spare_ready(void *context)
+static void offer(gw_spare *spare)
 {
-    gw_spare *spare = context;
     spare->ready = true;
     spare->owner->proven = true;
     spare->owner->backoff_ms = 0;
     spare->memory_bytes = sb_cgroup_memory_bytes(gw_kernel_cgroup(spare->kernel));
     (void)gw_kernel_freeze(spare->kernel, true); /* Else it only idles at some cost. */
+}
+
+/* A template that has no snapshot learns what its boot depends on from the pool's kernels. */
+static bool records_inputs(const gw_spare *spare)
+{
+    return !*spare->restored && json_is_true(json_object_get(spare->owner->imprint, "agent"));
+}
+
+static void spare_ready(void *context)
+{
+    gw_spare *spare = context;
+    if (records_inputs(spare))
+        gw_boot_inputs_ask(spare->kernel, spare->owner->core->gateway->loop,
+                           &spare->inputs_deadline);
+    else
+        offer(spare);
+}
+
+static void take_inputs(void *context, kp_message *message)
+{
+    gw_spare *spare = context;
+    json_t *inputs =
+        gw_timer_is_running(&spare->inputs_deadline) ? gw_boot_inputs_read(message) : NULL;
+    if (!inputs)
+        return;
+    gw_timer_stop(&spare->inputs_deadline);
+    json_decref(spare->owner->inputs);
+    spare->owner->inputs = inputs;
+    offer(spare);
 }
 
 static void back_off(gw_template *self)
@@ -49,7 +78,8 @@ static void spare_ended(void *context, const gw_error *why)
 
 static void refill(void *context)
 {
-    static const gw_kernel_handlers handlers = {.ready = spare_ready, .ended = spare_ended};
+    static const gw_kernel_handlers handlers = {
+        .ready = spare_ready, .ended = spare_ended, .message = take_inputs};
     gw_template *self = context;
     if (!self->ready) {
         gw_template_prepare(self);
@@ -64,6 +94,9 @@ static void refill(void *context)
         *end = gw_alloc(sizeof **end);
         (*end)->owner = self;
         gw_id_copy((*end)->restored, plan.snapshot);
+        json_auto_t *argv = records_inputs(*end) ? gw_boot_inputs_argv(plan.argv) : NULL;
+        if (argv)
+            plan.argv = argv;
         (*end)->kernel = gw_kernel_launch(&self->core->kernels, &plan, &handlers, *end);
     }
 }
@@ -94,6 +127,9 @@ gw_kernel *gw_pool_take(gw_template *template, const sb_limits *limits, const js
     if (template->core->host->runtime->sets_limits &&
         (limits->memory_mb != usual->memory_mb || limits->cpus != usual->cpus ||
          limits->disk_mb != usual->disk_mb))
+        return NULL;
+    /* gVisor takes the size of the memory that it reports when it starts or restores. */
+    if (template->core->host->runtime->isolates && limits->memory_mb != usual->memory_mb)
         return NULL;
     /* A volume cannot grow, and only our launcher can set a running kernel's variables. */
     if ((limits->disk_mb > usual->disk_mb && template->core->host->mke2fs[0]) ||

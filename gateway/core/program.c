@@ -1,9 +1,13 @@
 /* What a template runs: the command line and the variables of its kernel. */
 #include "gateway/core/internal.h"
 #include "gateway/egress/egress.h"
+#include "sandbox/image/tree.h"
 #include "sandbox/smallfile.h"
+#include "sandbox/workspace.h"
 
 #define DEFAULT_PRELOAD "numpy?,pandas?,matplotlib.pyplot?"
+/* Where pip puts the programs of what a session installs. */
+#define USER_PROGRAMS SB_GUEST_HOME "/.local/bin"
 
 /* The home is the workspace, which tools should not litter. */
 static const char *const default_env[][2] = {
@@ -11,12 +15,17 @@ static const char *const default_env[][2] = {
     {"LANG", "C.UTF-8"},
     {"HOME", "/home/user"},
     {"USER", "user"},
+    {"BASH_ENV", SB_GUEST_ASSETS "/cellgate_agent/bash_env.sh"},
     {"IPYTHONDIR", SB_GUEST_RUNTIME "/ipython"},
     {"JUPYTER_RUNTIME_DIR", SB_GUEST_RUNTIME},
     {"MPLCONFIGDIR", "/tmp/.cache/matplotlib"},
     {"XDG_CACHE_HOME", "/tmp/.cache"},
     {"PIP_NO_CACHE_DIR", "1"},
     {"PIP_DISABLE_PIP_VERSION_CHECK", "1"},
+    /* Python trusts cached bytecode while its source has the same size and the same time in whole
+     * seconds, which two versions of a file can share. Installers still compile packages. */
+    {"PYTHONDONTWRITEBYTECODE", "1"},
+    {"UV_COMPILE_BYTECODE", "1"},
 };
 
 static const char *choose_kernel(const gw_template_config *config, json_t *kernels)
@@ -75,10 +84,48 @@ static json_t *make_env(const gw_template_config *config, const json_t *manifest
     json_object_update(env, json_object_get(spec, "env"));
     json_object_update(env, config->env);
     gw_egress_add_env(config->allow, env);
-    if (agent)
-        json_object_set_new(env, "CELLGATE_PRELOAD",
-                            json_string(config->preload ? config->preload : DEFAULT_PRELOAD));
+    if (!agent)
+        return env;
+    json_object_set_new(env, "CELLGATE_PRELOAD",
+                        json_string(config->preload ? config->preload : DEFAULT_PRELOAD));
+    /* A link that the agent makes (time_zones.py). */
+    if (!json_object_get(env, "TZDIR"))
+        json_object_set_new(env, "TZDIR", json_string(SB_GUEST_RUNTIME "/zoneinfo"));
     return env;
+}
+
+/* The kernel is the image's program, whatever a session installs or sets PATH to. */
+static void resolve_program(json_t *argv, int root, const char *search_path)
+{
+    const char *name = json_string_value(json_array_get(argv, 0));
+    for (const char *rest = search_path; *rest && !strchr(name, '/'); rest += strspn(rest, ":")) {
+        int size = (int)strcspn(rest, ":");
+        sb_path path = sb_path_of("%.*s/%s", size, rest, name);
+        SB_TREE_FD program = sb_tree_open_file(root, path.text);
+        if (program >= 0 && *rest == '/') {
+            json_array_set_new(argv, 0, json_string(path.text));
+            return;
+        }
+        rest += size;
+    }
+}
+
+/* A session that boots for itself may have replaced the optional modules, even by broken ones. It
+ * imports them when it needs them. */
+static json_t *without_optional_preload(const json_t *imprint)
+{
+    json_t *copy = gw_must(json_deep_copy(imprint)), *env = json_object_get(copy, "env");
+    kp_buffer_auto required = {0};
+    for (const char *rest = sb_json_text(env, "CELLGATE_PRELOAD"); *rest;) {
+        size_t size = strcspn(rest, ",");
+        size += rest[size] == ',';
+        if (!memchr(rest, '?', size))
+            kp_buffer_add(&required, (kp_span){rest, size});
+        rest += size;
+    }
+    if (json_object_get(env, "CELLGATE_PRELOAD"))
+        json_object_set_new(env, "CELLGATE_PRELOAD", gw_json_text(kp_buffer_span(&required)));
+    return copy;
 }
 
 bool gw_template_read_image(gw_template *template, const json_t *manifest, gw_error *error)
@@ -99,11 +146,16 @@ bool gw_template_read_image(gw_template *template, const json_t *manifest, gw_er
     template->kernelspec = json_incref(spec);
     json_decref(template->argv);
     template->argv = make_argv(spec, &agent);
+    json_t *env = make_env(config, manifest, spec, agent);
+    resolve_program(template->argv, template->root, sb_json_text(env, "PATH"));
+    json_object_set_new(env, "PATH", json_sprintf(USER_PROGRAMS ":%s", sb_json_text(env, "PATH")));
     const json_t *hints = json_object_get(json_object_get(spec, "metadata"), "cellgate");
     json_decref(template->imprint);
-    template->imprint = gw_must(json_pack(
-        "{sb sb sb so}", "agent", agent, "tcp", !strcmp(sb_json_text(hints, "transport"), "tcp"),
-        "interrupt_message", !agent && !strcmp(sb_json_text(spec, "interrupt_mode"), "message"),
-        "env", make_env(config, manifest, spec, agent)));
+    template->imprint = gw_must(
+        json_pack("{sb sb sb so}", "agent", agent, "tcp",
+                  !strcmp(sb_json_text(hints, "transport"), "tcp"), "interrupt_message",
+                  !agent && !strcmp(sb_json_text(spec, "interrupt_mode"), "message"), "env", env));
+    json_decref(template->cold_imprint);
+    template->cold_imprint = without_optional_preload(template->imprint);
     return true;
 }

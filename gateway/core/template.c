@@ -15,6 +15,8 @@ void gw_template_release(gw_template *template)
     json_decref(template->kernelspec);
     json_decref(template->argv);
     json_decref(template->imprint);
+    json_decref(template->cold_imprint);
+    json_decref(template->inputs);
     if (template->root >= 0)
         close(template->root);
 }
@@ -31,6 +33,7 @@ gw_template *gw_template_find(gw_core *core, const char *name, gw_error *error)
 
 static void conclude(gw_template *self, const gw_error *error)
 {
+    gw_timer_stop(&self->inputs_deadline);
     gw_kernel_destroy(&self->booting, NULL, NULL);
     self->preparing = false;
     self->ready = !error;
@@ -80,8 +83,9 @@ static void saved(void *context, const json_t *manifest, const gw_error *error)
     json_t *key = json_object_get(gw_kernel_imprint(self->booting), "key");
     json_object_set(self->imprint, "key", key);
     json_auto_t *record =
-        json_pack("{si ss ss sO sb}", "format", GW_RECORD_FORMAT, "fingerprint", self->fingerprint,
-                  "snapshot", self->snapshot, "key", key, "has_files", self->has_files);
+        json_pack("{si ss ss sO sb sO}", "format", GW_RECORD_FORMAT, "fingerprint",
+                  self->fingerprint, "snapshot", self->snapshot, "key", key, "has_files",
+                  self->has_files, "inputs", self->inputs);
     gw_error ignored; /* Without the record, the next start boots again. */
     (void)gw_records_put(self->core->gateway->records, "template", self->config->name, record,
                          &ignored);
@@ -91,6 +95,16 @@ static void saved(void *context, const json_t *manifest, const gw_error *error)
 static void booted(void *context)
 {
     gw_template *self = context;
+    gw_boot_inputs_ask(self->booting, self->core->gateway->loop, &self->inputs_deadline);
+}
+
+static void take_inputs(void *context, kp_message *message)
+{
+    gw_template *self = context;
+    if (!gw_timer_is_running(&self->inputs_deadline) ||
+        !(self->inputs = gw_boot_inputs_read(message)))
+        return;
+    gw_timer_stop(&self->inputs_deadline);
     kp_uuid_make(self->draft);
     gw_kernel_save(self->booting, self->draft, SB_WITH_WORKSPACE | SB_DURABLE, saved, self);
 }
@@ -121,25 +135,31 @@ static bool take_up_stored(gw_template *self)
         (json_array_size(self->config->seed) && json_object_size(self->config->mounts)))
         return false;
     self->has_files = json_is_true(json_object_get(record, "has_files"));
+    self->inputs = json_incref(json_object_get(record, "inputs"));
     return json_object_set(self->imprint, "key", json_object_get(record, "key")) == 0;
 }
 
 static void described(void *context, sb_answer *answer, const gw_error *error)
 {
-    static const gw_kernel_handlers handlers = {.ready = booted, .ended = boot_failed};
+    static const gw_kernel_handlers handlers = {
+        .ready = booted, .ended = boot_failed, .message = take_inputs};
     gw_template *self = context;
     gw_core *core = self->core;
     gw_error failure = {0};
     if (core->stopping)
         return;
+    if (!error) {
+        gw_work_close(core->gateway->loop, self->root);
+        self->root = answer->fds[SB_FD_ROOT];
+        answer->fds[SB_FD_ROOT] = -1;
+    }
     if (error ||
         !gw_template_read_image(self, json_object_get(answer->body, "manifest"), &failure)) {
         conclude(self, error ? error : &failure);
         return;
     }
-    gw_work_close(core->gateway->loop, self->root);
-    self->root = answer->fds[SB_FD_ROOT];
-    answer->fds[SB_FD_ROOT] = -1;
+    json_decref(self->inputs);
+    self->inputs = NULL;
     take_fingerprint(self, json_object_get(answer->body, "origin"));
     if (take_up_stored(self)) {
         conclude(self, NULL);
@@ -153,7 +173,9 @@ static void described(void *context, sb_answer *answer, const gw_error *error)
         conclude(self, NULL);
         return;
     }
-    gw_kernel_plan plan = gw_template_plan(self, true);
+    gw_kernel_plan plan = gw_template_plan(self, false);
+    json_auto_t *argv = gw_boot_inputs_argv(self->argv);
+    plan.argv = argv;
     plan.rehearse = true;
     self->booting = gw_kernel_launch(&core->kernels, &plan, &handlers, self);
 }
@@ -198,11 +220,24 @@ gw_kernel_plan gw_template_plan(const gw_template *template, bool cold)
     return (gw_kernel_plan){.template_name = template->config->name,
                             .limits = template->config->limits,
                             .snapshot = restored ? template->snapshot : NULL,
-                            .imprint = template->imprint,
+                            .imprint = cold ? template->cold_imprint : template->imprint,
                             .argv = template->argv,
                             .seed = template->config->seed,
                             .copy = restored,
                             .fresh = restored};
+}
+
+json_t *gw_template_restart_inputs(const gw_template *template)
+{
+    /* A boot runs the seed again, which would write its files over the user's. */
+    return template->has_files ? NULL : template->inputs;
+}
+
+bool gw_template_needs_boot(const gw_template *template, const json_t *env, bool has_volume)
+{
+    return gw_boot_inputs_match_env(has_volume ? gw_template_restart_inputs(template)
+                                               : template->inputs,
+                                    json_object_get(template->imprint, "env"), env);
 }
 
 bool gw_template_doubt(gw_template *template, const char *snapshot, const gw_error *error)

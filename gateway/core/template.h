@@ -3,6 +3,7 @@
 #pragma once
 
 #include "gateway/config/config.h"
+#include "gateway/core/boot_inputs.h"
 #include "gateway/kernel/kernel.h"
 
 typedef struct gw_core gw_core;
@@ -22,6 +23,7 @@ typedef struct gw_spare {
     bool ready;
     char restored[SB_ID_SIZE]; /* The snapshot that it comes from. */
     int64_t memory_bytes;
+    gw_timer inputs_deadline;
 } gw_spare;
 
 struct gw_template {
@@ -34,10 +36,13 @@ struct gw_template {
     /* Known once its image is. */
     char kernel_name[GW_NAME_SIZE];
     json_t *kernelspec, *argv, *imprint;
+    json_t *cold_imprint; /* For a session that boots for itself: it preloads less. */
+    json_t *inputs;       /* What its boot depended on. NULL until a kernel has said. */
     int root;
     char fingerprint[65];
 
     gw_kernel *booting;
+    gw_timer inputs_deadline;
     char snapshot[SB_ID_SIZE], draft[SB_ID_SIZE];
     bool proven;    /* The snapshot has been restored on this machine. */
     bool has_files; /* Its seed left some in the workspace. */
@@ -62,10 +67,16 @@ void gw_template_await(gw_template *template, gw_template_wait *wait);
 void gw_template_forget(gw_template *template, gw_template_wait *wait);
 /* For a new kernel of a ready template, on a new volume. The plan borrows from the template. */
 gw_kernel_plan gw_template_plan(const gw_template *template, bool cold);
+/* Whether a session with these variables must boot for itself, with a `cold` plan. */
+bool gw_template_needs_boot(const gw_template *template, const json_t *env, bool has_volume);
+/* What a session with a workspace is compared with before it gets a kernel that booted without it.
+ * Borrowed. NULL if it is not compared. */
+json_t *gw_template_restart_inputs(const gw_template *template);
 /* Says that `snapshot` could not be restored. True if the template will therefore boot again. */
 bool gw_template_doubt(gw_template *template, const char *snapshot, const gw_error *error);
 
-/* program.c: sets the kernelspec, the command line and the imprint from an image's manifest. */
+/* program.c: sets the kernelspec, the command line and the imprints from an image's manifest.
+ * The template's `root` is set first. */
 bool gw_template_read_image(gw_template *template, const json_t *manifest, gw_error *error);
 
 /* pool.c */

@@ -1,4 +1,4 @@
-"""Entry point: `python3 FOLDER -f CONNECTION_FILE`."""
+"""Entry point: `python3 FOLDER -f CONNECTION_FILE [--record-inputs]`."""
 
 import importlib.util
 import os
@@ -14,7 +14,11 @@ def main() -> None:
     )
     assert spec is not None
     sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    importlib.import_module("cellgate_agent.app").main()
+    recorder = None
+    if "--record-inputs" in sys.argv:
+        sys.argv.remove("--record-inputs")
+        recorder = importlib.import_module("cellgate_agent.boot_inputs").Recorder()
+    importlib.import_module("cellgate_agent.app").main(recorder)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Any
 
 import ipykernel
 
-_KERNEL_CODE = (os.path.dirname(ipykernel.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
+KERNEL_CODE = (os.path.dirname(ipykernel.__file__) + os.sep, os.path.dirname(__file__) + os.sep)
 _IDLE_WORKER = executor._worker.__code__
 
 
@@ -48,6 +48,6 @@ def _thread_has_work(thread: threading.Thread, frame: FrameType | None) -> bool:
 def _loop_has_work(loop: Any) -> bool:
     for task in asyncio.all_tasks(loop):
         code = getattr(task.get_coro(), "cr_code", None)
-        if code is None or not code.co_filename.startswith(_KERNEL_CODE):
+        if code is None or not code.co_filename.startswith(KERNEL_CODE):
             return True
     return any(not timer.cancelled() for timer in list(getattr(loop, "_scheduled", ())))

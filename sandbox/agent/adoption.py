@@ -14,6 +14,7 @@ import uuid
 from typing import Any
 
 from . import environment
+from .cgroup_files import CgroupFiles
 from .cpus import ThreadPools
 
 MAX_CPUS = 4096
@@ -26,6 +27,7 @@ class Adoption:
         with open(connection_file, encoding="utf-8") as file:
             self._connection = json.load(file)
         self._pools = ThreadPools(lambda *call: kernel.io_loop.add_callback(*call))
+        self._cgroup_files = CgroupFiles()
 
     def adopt(self, request: dict[str, Any]) -> None:
         """Raise ValueError for a bad request. The key changes first, so it signs that error too."""
@@ -40,6 +42,7 @@ class Adoption:
             raise ValueError(f"cpus must be a number from 0 to {MAX_CPUS}")
         environment.update(env)
         self._pools.resize(math.ceil(cpus), env)
+        self._cgroup_files.update(cpus)
         self._kernel.ident = str(uuid.uuid4())
         self._kernel.shell.displayhook.topic = self._kernel._topic("execute_result")
         _renew_secrets()

@@ -15,7 +15,18 @@ import zmq
 from ipykernel import kernelapp
 from traitlets.config import Config
 
-from . import environment, imports, ownership, preload, publisher, stack, streams, tuning
+from . import (
+    boot_inputs,
+    environment,
+    imports,
+    ownership,
+    preload,
+    publisher,
+    stack,
+    streams,
+    time_zones,
+    tuning,
+)
 from .capture import Capture
 from .endpoint import Endpoint
 from .session import Session
@@ -70,8 +81,9 @@ def _keep_pid_library_from_children() -> None:
         environment.update({"LD_PRELOAD": others or None})
 
 
-def _boot() -> IPKernelApp:
+def _boot(recorder: boot_inputs.Recorder | None) -> IPKernelApp:
     _keep_pid_library_from_children()
+    time_zones.link_database()
     modules = os.environ.pop("CELLGATE_PRELOAD", "")
     # An OpenBLAS thread that is new or out of work spins for 2**N cycles, by default a tenth of a
     # second, which comes out of the sandbox's CPU quota.
@@ -92,7 +104,9 @@ def _boot() -> IPKernelApp:
     preload.load(modules)
     preload.warm(app.shell)
     ownership.follow_threads(app.shell)
-    app.kernel.attach(app.abs_connection_file, app.capture)
+    app.kernel.attach(app.abs_connection_file, app.capture, recorder)
+    if recorder is None:
+        boot_inputs.stop_native_logs()
     preload.settle()
     return app
 
@@ -108,11 +122,11 @@ def _leave() -> None:
         os._exit(0)
 
 
-def main() -> None:
+def main(recorder: boot_inputs.Recorder | None) -> None:
     # Booting redirects descriptor 2, and the gateway reports the last line of the real one.
     with open(os.dup(2), "w", errors="backslashreplace") as stderr:
         try:
-            app = _boot()
+            app = _boot(recorder)
         except Exception as error:
             traceback.print_exc(file=stderr)
             print(

@@ -11,6 +11,9 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+# The launcher also runs as a plain local kernel.
+IN_SANDBOX = __file__.startswith("/.cellgate/")
+
 
 def checked(env: Any) -> dict[str, str]:
     """Return env if every entry can be set; raise ValueError otherwise."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import inspect
 from typing import Any
@@ -9,26 +10,48 @@ from typing import Any
 import zmq
 from ipykernel import ipkernel
 
-from . import environment, imports, interrupts, structured
+from . import awaiting, boot_inputs, environment, imports, interrupts, structured, unlinked_files
 from .activity import Activity
 from .adoption import Adoption
 from .capture import Capture
 from .contexts import Contexts
+
+OWN_REQUESTS = ("cellgate_adopt_request", "cellgate_activity_request", "cellgate_inputs_request")
 
 
 class IPythonKernel(ipkernel.IPythonKernel):
     session: Any
     shell: Any
     control_stream: Any
+    control_thread: Any
     shell_handlers: dict[str, Any]
 
-    def attach(self, connection_file: str, capture: Capture | None) -> None:
+    def attach(
+        self, connection_file: str, capture: Capture | None, recorder: boot_inputs.Recorder | None
+    ) -> None:
         """Call once booting is over: threads that exist by now are not the user's."""
         self._capture = capture
+        self._recorder = recorder
         self._adoption = Adoption(self, connection_file)
         self._activity = Activity()
         self._contexts = Contexts(self.shell)
         self.shell_handlers = interrupts.Handlers(self.shell_handlers)
+        if environment.IN_SANDBOX:
+            unlinked_files.serve(self.control_thread.io_loop)
+        self._remember_shown_errors()
+
+    def _remember_shown_errors(self) -> None:
+        show = self.shell._showtraceback
+        self._shown_error: dict[str, str] = {}
+
+        def remember(kind: Any, error: Any, traceback: Any) -> None:
+            show(kind, error, traceback)
+            self._shown_error = {"ename": kind.__name__, "evalue": str(error)}
+
+        self.shell._showtraceback = remember
+
+    def _cancel_on_sigint(self, future: Any) -> Any:
+        return awaiting.interruptible(future)
 
     def pre_handler_hook(self) -> None:
         """interrupts.py does this."""
@@ -58,7 +81,7 @@ class IPythonKernel(ipkernel.IPythonKernel):
         with contextlib.suppress(ValueError, LookupError, TypeError):
             header = self.session.feed_identities(msg, copy=False)[1][1].bytes
             kind: str = self.session.unpack(header)["msg_type"]
-            if kind in ("cellgate_adopt_request", "cellgate_activity_request"):
+            if kind in OWN_REQUESTS:
                 return kind
         return None
 
@@ -66,6 +89,11 @@ class IPythonKernel(ipkernel.IPythonKernel):
         try:
             if kind == "cellgate_activity_request":
                 return {"status": "ok", "working": self._activity.working()}
+            if kind == "cellgate_inputs_request":
+                if self._recorder is None:
+                    raise ValueError("this boot is not being recorded")
+                recorder, self._recorder = self._recorder, None
+                return {"status": "ok", **recorder.finish()}
             self._adoption.adopt(content)
         except Exception as error:
             return _failure(error)
@@ -75,6 +103,8 @@ class IPythonKernel(ipkernel.IPythonKernel):
         directed = contextlib.ExitStack()
         try:
             imports.forget_workspace()
+            # ipykernel resets this only for cells that do not await.
+            self.shell._last_traceback_during_displayhook = False
             try:
                 self._follow(_directions(self.get_parent("shell")), directed)
             except (ValueError, OSError) as error:
@@ -84,9 +114,12 @@ class IPythonKernel(ipkernel.IPythonKernel):
                 reply = super().do_execute(*args, **kwargs)
                 if inspect.isawaitable(reply):
                     reply = await reply
+            # When only a formatter has failed, ipykernel names the cell's own error, which is None.
+            if reply.get("ename") == "NoneType":
+                reply.update(self._shown_error)
             if self._capture is not None:
                 self._capture.finish_cell()
-        except KeyboardInterrupt as error:
+        except (KeyboardInterrupt, asyncio.CancelledError) as error:
             directed.close()
             # It landed beside the user's code, where ipykernel would send no reply at all.
             return self._cell_failure(error)

@@ -8,17 +8,27 @@ import importlib.util
 import sys
 from typing import Any
 
+from . import deferred
+
 
 def load(modules: str) -> None:
     """Import each module of a comma-separated list. One that ends in ? may be missing."""
+    hidden, can_hide = deferred.Deferred(), False
     for entry in filter(None, map(str.strip, modules.split(","))):
         name = entry.rstrip("?")
+        package = name.partition(".")[0]
+        is_deferred = package in deferred.PACKAGES
+        # Any other package that is loaded with or after them may hold on to them.
+        can_hide = is_deferred and (can_hide or "matplotlib" not in sys.modules)
         try:
-            if name == entry or importlib.util.find_spec(name.partition(".")[0]):
-                importlib.import_module(name)
+            if name == entry or importlib.util.find_spec(package):
+                with hidden.importing() if is_deferred else contextlib.nullcontext():
+                    importlib.import_module(name)
         except (Exception, SystemExit) as error:
             cause = f"{type(error).__name__}: {error}"
             raise ImportError(f"cannot preload {name!r} ({cause})") from error
+    if can_hide:
+        hidden.hide()
 
 
 def warm(shell: Any) -> None:

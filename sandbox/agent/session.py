@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import os
 import re
 from typing import Any
@@ -11,14 +12,34 @@ from jupyter_client import jsonutil
 from jupyter_client import session as stock
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_convert = getattr(jsonutil, "json_default", None) or jsonutil.date_default
+
+
+def _strict(value: Any) -> Any:
+    """The value in the types of JSON. As in a browser, a number that is not finite becomes null."""
+    if value is None or isinstance(value, (str, int)):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {_key(key): _strict(item) for key, item in value.items()}
+    if isinstance(value, (list, tuple)):
+        return [_strict(item) for item in value]
+    try:
+        return _strict(_convert(value))
+    except TypeError:
+        return _strict(jsonutil.json_clean(value))
+
+
+def _key(key: Any) -> Any:
+    return key if key is None or isinstance(key, (str, int)) else str(key)
 
 
 class Session(stock.Session):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._pack_leniently = self.pack
-        default = getattr(jsonutil, "json_default", None) or jsonutil.date_default
-        self._encode = json.JSONEncoder(default=default, ensure_ascii=False, allow_nan=False).encode
+        encoder = json.JSONEncoder(default=_convert, ensure_ascii=False, allow_nan=False)
+        self._encode = encoder.encode
         self._request: tuple[Any, bytes] = ({}, b"{}")
         self.pack = self._pack
         # A forked child may publish: its messages go through the kernel process.
@@ -63,7 +84,7 @@ class Session(stock.Session):
         try:
             text = self._encode(value)
         except (TypeError, ValueError):
-            return bytes(self._pack_leniently(value))
+            text = self._encode(_strict(value))
         try:
             return text.encode()
         except UnicodeEncodeError:

@@ -163,6 +163,6 @@ def test_another_sessions_ids_and_key_reach_nothing_of_it(hostile, bystander):
 
 
 def test_a_file_name_that_is_not_text_stays_valid_json_in_an_error(hostile):
-    hostile.run("held = open(b'a\\xff\\n\"', 'w'); os.unlink(held.name)")
+    hostile.run("name = b'a\\xff\\n\"'; os.mkdir(name); os.chdir(name); os.rmdir(b'../' + name)")
     response = hostile.client.post(f"{hostile.path}/fork")
     assert refusal(response, 409)["code"] == "cannot_snapshot" and response.content.decode()

@@ -31,7 +31,7 @@ def test_the_pool_uses_no_cpu(pooled):
 
 def test_env_and_limits_are_served_from_the_pool(pooled):
     before = waiting(pooled)
-    limits = {"memory_mb": 700, "cpus": 2, "processes": 99, "disk_mb": 50}
+    limits = {"memory_mb": 1024, "cpus": 2, "processes": 99, "disk_mb": 50}
     with pooled.create(env={"TZ": "Asia/Tokyo", "KERNEL_USERNAME": "é"}, limits=limits) as session:
         session.run("import os, resource, shutil, subprocess, time")
         assert session.value("time.strftime('%z')") == "+0900"

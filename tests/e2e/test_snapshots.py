@@ -88,14 +88,13 @@ def test_rollback_on_error_undoes_only_a_cell_that_fails(session):
 
 
 @pytest.mark.parametrize("action", ["hibernate", "fork"])
-def test_a_deleted_open_file_loses_nothing(gateway, session, action):
+def test_a_deleted_open_file_loses_nothing(session, action):
     session.run("import os; f = open('gone', 'w+'); f.write('data'); f.flush(); os.remove('gone')")
-    response = gateway.post(f"{session.path}/{action}")
-    # Whether runsc can save such a file depends on its release.
-    if not response.ok:
-        assert "deleted" in refusal(response, 409)["message"]
-    for copy in response.json().get("sessions", []):
-        gateway.delete(f"/v1/sessions/{copy['id']}")
+    if action == "fork":
+        with session.fork()[0] as copy:
+            assert copy.value("[f.seek(0), f.read()]") == [0, "data"]
+    else:
+        session.act("hibernate")
     assert session.value("[f.seek(0), f.read(), f.close()]") == [0, "data", None]
     assert session.act("hibernate")["state"] == "hibernated"
 

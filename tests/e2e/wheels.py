@@ -1,17 +1,24 @@
-"""A package for pip to install."""
+"""Packages for pip to install."""
 
 import io
 import zipfile
 
 
-def make_wheel(name="TEXT"):
+def pack_wheel(package, version, modules, scripts=""):
+    """`modules` maps paths to their text, and `scripts` has the lines of console_scripts."""
     out = io.BytesIO()
     with zipfile.ZipFile(out, "w") as wheel:
-        wheel.writestr("greeting.py", f"{name} = 'hello'\n")
+        for path, text in modules.items():
+            wheel.writestr(path, text)
         for file, text in {
-            "METADATA": "Metadata-Version: 2.1\nName: greeting\nVersion: 1.0\n",
+            "METADATA": f"Metadata-Version: 2.1\nName: {package}\nVersion: {version}\n",
             "WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+            "entry_points.txt": f"[console_scripts]\n{scripts}",
             "RECORD": "",
         }.items():
-            wheel.writestr(f"greeting-1.0.dist-info/{file}", text)
+            wheel.writestr(f"{package}-{version}.dist-info/{file}", text)
     return out.getvalue()
+
+
+def make_wheel(name="TEXT"):
+    return pack_wheel("greeting", "1.0", {"greeting.py": f"{name} = 'hello'\n"})
