@@ -31,11 +31,35 @@ static void recorded(void *context, const gw_error *error)
     finish(op, error || gw_session_check(op->session, &failure) ? error : &failure);
 }
 
+static void on_copied(void *context);
+
+static void on_compared(void *context, bool matched)
+{
+    gw_op *op = context;
+    op->cold = matched;
+    op->copy_result = matched ? -ESTALE : 0;
+    on_copied(op);
+}
+
+/* A kernel that booted without the session's files is of no use if they would have changed that. */
+static bool start_comparison(gw_op *op)
+{
+    json_t *inputs = op->template ? gw_template_restart_inputs(op->template) : NULL;
+    if (!inputs || op->compared || !*op->session->body.volume || !strcmp(op->source, "cold"))
+        return false;
+    op->compared = op->copying = true;
+    gw_boot_inputs_match_workspace(inputs, op->session->core->gateway->loop,
+                                   gw_kernel_workspace(op->kernel), on_compared, op);
+    return true;
+}
+
 static void kernel_ready(void *context)
 {
     gw_op *op = context;
     gw_session *session = op->session;
     gw_error error;
+    if (start_comparison(op))
+        return;
     if (!op->tailored) {
         op->tailored = true;
         if (op->template && *op->restored)
@@ -98,7 +122,8 @@ static void start(gw_op *op, gw_kernel_plan *plan, const char *source)
 static void launch_fresh(gw_op *op)
 {
     gw_session *session = op->session;
-    gw_kernel_plan plan = gw_template_plan(op->template, op->cold);
+    bool boots_on_files = !*op->template->snapshot && *session->body.volume;
+    gw_kernel_plan plan = gw_template_plan(op->template, op->cold || boots_on_files);
     json_auto_t *imprint = gw_must(json_deep_copy(plan.imprint));
     if (!plan.snapshot)
         json_object_update(json_object_get(imprint, "env"), session->facts.env);
@@ -146,12 +171,13 @@ static void template_ready(void *context, const gw_error *error)
     gw_op *op = context;
     gw_session *session = op->session;
     bool has_volume = *session->body.volume;
-    op->awaiting = op->tailored = false;
+    op->awaiting = op->compared = op->tailored = false;
     if (error) {
         finish(op, error);
         return;
     }
-    if (op->tries == 0 && (!has_volume || can_move(op)))
+    op->cold |= gw_template_needs_boot(op->template, session->facts.env, has_volume);
+    if (op->tries == 0 && !op->cold && (!has_volume || can_move(op)))
         op->kernel = gw_pool_take(op->template, &session->facts.limits, session->facts.env);
     if (!op->kernel) {
         launch_fresh(op);

@@ -151,7 +151,7 @@ struct gw_op {
     const char *source;
     char restored[SB_ID_SIZE];
     int tries;
-    bool awaiting, cold, tailored, copying;
+    bool awaiting, cold, compared, tailored, copying;
     int copy_from, copy_to, copy_result;
     int64_t reserved_bytes;
 };
