@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/capability.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdbool.h>
@@ -12,11 +13,16 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 #include "sandbox/stream.h"
+
+/* Well below how long the gateway waits for the processes to be stopped. */
+#define MOVE_LIMIT_MS 30000
 
 static int write_setting(const char *path, const char *text)
 {
@@ -152,6 +158,32 @@ static bool is_stale(const char *link, char *name, size_t size)
     return lstat(name, &named) < 0 || (stat(link, &held) == 0 && held.st_ino != named.st_ino);
 }
 
+/* A name with a line break, which is escaped or runs on in the next line, is passed over. */
+static bool maps_stale_file(pid_t pid, char *name, size_t size)
+{
+    char line[PATH_MAX + 128];
+    snprintf(line, sizeof line, "/proc/%d/maps", pid);
+    FILE *maps = fopen(line, "re");
+    bool stale = false;
+    while (maps && fgets(line, sizeof line, maps)) {
+        int at = 0; /* Of the inode, which the name follows. */
+        (void)sscanf(line, "%*[0-9a-f]-%*[0-9a-f] %*s %*s %*s %n", &at);
+        if (stale && at)
+            break;
+        char *path;
+        ino_t inode = strtoull(line + at, &path, 10);
+        path += strspn(path, " ");
+        path[strcspn(path, "\n")] = 0;
+        struct stat named;
+        stale = at && !strncmp(path, SB_GUEST_WORKSPACE "/", sizeof SB_GUEST_WORKSPACE) &&
+                !strstr(path, "\\012") && (lstat(path, &named) < 0 || named.st_ino != inode);
+        snprintf(name, size, "%s", path);
+    }
+    if (maps)
+        (void)fclose(maps); /* It was only read. */
+    return stale;
+}
+
 static bool holds_stale_file(pid_t pid, char *name, size_t size)
 {
     char path[PATH_MAX];
@@ -165,10 +197,10 @@ static bool holds_stale_file(pid_t pid, char *name, size_t size)
     }
     if (files)
         closedir(files);
-    return stale;
+    return stale || maps_stale_file(pid, name, size);
 }
 
-int init_process_quiesce(char *name, size_t size)
+static int stop_unless_stale(char *name, size_t size)
 {
     (void)kill(-1, SIGSTOP); /* Fails only when there is nobody to stop. */
     DIR *all = opendir("/proc");
@@ -181,6 +213,26 @@ int init_process_quiesce(char *name, size_t size)
     }
     name[0] = 0;
     return 0;
+}
+
+/* The Python kernel can exchange its stale files for copies (sandbox/agent/unlinked_files.py). */
+static void have_stale_files_moved(void)
+{
+    struct sockaddr_un address = {AF_UNIX, SB_GUEST_RUNTIME "/unlinked-files"};
+    int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return;
+    if (connect(fd, (struct sockaddr *)&address, sizeof address) == 0)
+        (void)poll(&(struct pollfd){fd, POLLIN, 0}, 1, MOVE_LIMIT_MS); /* The caller checks. */
+    close(fd);
+}
+
+int init_process_quiesce(char *name, size_t size)
+{
+    if (stop_unless_stale(name, size) == 0)
+        return 0;
+    have_stale_files_moved();
+    return stop_unless_stale(name, size);
 }
 
 void init_process_continue(void)
