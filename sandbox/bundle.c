@@ -63,6 +63,8 @@ static json_t *make_mounts(const sb_bundle_plan *plan)
             fresh_mount("/dev", "tmpfs", json_pack("[sss]", "nosuid", "mode=755", "size=1m")));
         json_array_append_new(mounts, fresh_mount("/dev/pts", "devpts", terminals));
     }
+    if (plan->cgroup_files)
+        json_array_append_new(mounts, memory_mount(plan, "/sys/fs/cgroup", 1));
     json_auto_t *common = json_pack("[ooooo]", memory_mount(plan, "/tmp", plan->tmp_mb),
                                     memory_mount(plan, "/dev/shm", plan->tmp_mb / 2),
                                     staged_mount(SB_GUEST_ASSETS, SB_STAGE_ASSETS, "ro"),

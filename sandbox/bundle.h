@@ -13,8 +13,9 @@ typedef struct {
     bool map_ids;
     uid_t user; /* The host's ids for the sandbox's user. */
     gid_t group;
-    bool host_kernel; /* The runtime has no kernel of its own. */
-    int64_t tmp_mb;   /* The size of /tmp. /dev/shm gets half. */
+    bool host_kernel;  /* The runtime has no kernel of its own. */
+    bool cgroup_files; /* A folder in which the agent states the limits, for libraries to read. */
+    int64_t tmp_mb;    /* The size of /tmp. /dev/shm gets half. */
 } sb_bundle_plan;
 
 /* A new object, or NULL without memory. */

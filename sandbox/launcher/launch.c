@@ -12,6 +12,7 @@
 #include "sandbox/image/store.h"
 #include "sandbox/image/tree.h"
 #include "sandbox/launcher/operations.h"
+#include "sandbox/meminfo.h"
 #include "sandbox/stage.h"
 #include "sandbox/volume.h"
 
@@ -54,9 +55,10 @@ static int make_origin(sb_job *job, sb_image *image, json_t **origin)
          mount = json_object_iter_next((json_t *)template->mounts, mount))
         json_array_append_new(names, json_string(json_object_iter_key(mount)));
     *origin =
-        json_pack("{ss ss ss ss so sI}", "runtime", policy->host.runtime->name, "runtime_version",
-                  policy->host.version, "image", image->id, "assets", policy->assets, "mounts",
-                  names, "tmp_mb", (json_int_t) template->memory_mb / 2);
+        json_pack("{ss ss ss ss so sI sb}", "runtime", policy->host.runtime->name,
+                  "runtime_version", policy->host.version, "image", image->id, "assets",
+                  policy->assets, "mounts", names, "tmp_mb", (json_int_t) template->memory_mb / 2,
+                  "cgroup_files", policy->host.runtime->isolates);
     return *origin ? 0 : sb_fail(&job->error, -ENOMEM, "the launcher is out of memory");
 }
 
@@ -105,7 +107,12 @@ static int fill_volume(sb_job *job)
     if (saved < 0)
         return sb_fail_call(&job->error, -errno, "cannot open the snapshot's workspace");
     sb_copy copy = {sb_staged_user(job), sb_staged_group(job), INT64_MAX, 0};
-    return sb_copy_tree(&copy, saved, job->answer.fds[SB_FD_WORKSPACE], &job->error);
+    int workspace = job->answer.fds[SB_FD_WORKSPACE];
+    int copied = sb_copy_tree(&copy, saved, workspace, &job->error);
+    /* After a rollback, this is the only copy of files whose uploads were acknowledged. */
+    if (copied == 0 && copy.bytes > 0 && syncfs(workspace) < 0)
+        return sb_fail_call(&job->error, -errno, "cannot write the volume");
+    return copied;
 }
 
 /* A snapshot gets the folders that the operator shows today, and an empty one for any other. */
@@ -133,6 +140,7 @@ static int stage_bundle(sb_job *job, const json_t *origin)
         .user = policy->user,
         .group = policy->group,
         .host_kernel = !policy->host.runtime->isolates,
+        .cgroup_files = json_is_true(json_object_get(origin, "cgroup_files")),
         .tmp_mb = json_integer_value(json_object_get(origin, "tmp_mb")),
     });
     int result = mkdir(SB_STAGE_BUNDLE, 0755) < 0
@@ -156,6 +164,9 @@ static int set_stage(sb_job *job, const json_t *origin, const sb_image *image, c
         (result = sb_stage_show(assets.text, SB_STAGE_ASSETS, false, error)) < 0 ||
         (result = stage_data(job, json_object_get(origin, "mounts"))) < 0 ||
         (result = stage_bundle(job, origin)) < 0)
+        return result;
+    if (job->policy->host.runtime->isolates && job->policy->host.cgroups.version &&
+        (result = sb_meminfo_limit(request->limits.memory_mb, error)) < 0)
         return result;
     return *request->snapshot ? sb_stage_show(snapshot.text, SB_STAGE_SNAPSHOT, false, error) : 0;
 }
