@@ -165,7 +165,7 @@ struct gw_op {
     const char *source;
     char restored[SB_ID_SIZE];
     int tries;
-    bool awaiting, cold, tailored, copying, kernel_dead;
+    bool awaiting, cold, compared, tailored, copying, kernel_dead;
     int copy_from, copy_to, copy_result;
     int64_t reserved_bytes;
 };
