@@ -12,7 +12,7 @@ embed_files(openapi_source gw_openapi_files ${openapi})
 
 add_library(gateway STATIC ${sources} ${openapi_source})
 target_link_libraries(gateway PUBLIC kernelproto notebooks sandbox PkgConfig::libczmq PkgConfig::libzmq
-                      PkgConfig::libmicrohttpd PkgConfig::gnutls
+                      PkgConfig::libmicrohttpd PkgConfig::gnutls PkgConfig::gumbo PkgConfig::libcmark-gfm
                       PkgConfig::sqlite3 PkgConfig::inih PkgConfig::zlib ${wslay_library} m
                       PRIVATE hardened)
 
