@@ -26,6 +26,7 @@ typedef struct {
     char *storage_class; /* In a cluster: of the workspaces' claims. NULL for none. */
     sb_limits limits;
     int64_t pool;
+    bool trusted_output; /* No: frontends get output through gateway/output/filter.h. */
 } gw_template_config;
 
 /* Zero means not set. See gateway/access/tenants.h. */
