@@ -211,7 +211,8 @@ void gw_client_send(gw_client *client, kp_message *message, kp_span route)
         gw_client_refuse(client, message, route, error.message);
         gw_clients_announce(session, "idle", message->parts.header);
     } else {
-        gw_pending_add(session, message, client, route)->cell = cell;
+        kp_message_auto *unmarked = gw_session_unmark_input(session, message);
+        gw_pending_add(session, unmarked, client, route)->cell = cell;
         session->has_unsent = true;
         if (cell || kp_message_is(message, "comm_msg"))
             gw_session_touch(session);

@@ -17,6 +17,7 @@
 #include "gateway/core/client.h"
 #include "gateway/core/core.h"
 #include "gateway/core/lease.h"
+#include "gateway/core/output.h"
 #include "gateway/core/side_work.h"
 #include "gateway/core/template.h"
 
@@ -103,6 +104,7 @@ struct gw_session {
     size_t pending_count, pending_bytes;
     bool has_unsent;
     gw_client *clients;
+    gw_output_hints output_hints;
     gw_lease *leases;
     size_t lease_count;
 

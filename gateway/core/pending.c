@@ -230,10 +230,11 @@ void gw_pending_route(void *session, kp_message *message)
         note(owner, self, message);
     else
         gw_session_use(owner);
+    kp_message_auto *shown = gw_session_filter_output(owner, message);
     if (message->channel == KP_IOPUB)
-        gw_clients_publish(owner, message);
+        gw_clients_publish(owner, shown);
     else if (self && self->client)
-        self->client->handlers->message(self->client->context, message, self->route);
+        self->client->handlers->message(self->client->context, shown, self->route);
     /* Each handler may have ended the session, and with it the request. */
     if (self && is_open(owner, self) && self->cell)
         gw_cell_take(self->cell, message);

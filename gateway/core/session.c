@@ -66,6 +66,7 @@ void gw_session_release(gw_session **session_p)
         close(self->workspace);
     json_decref(self->facts.env);
     json_decref(self->facts.allow);
+    gw_output_hints_release(&self->output_hints);
     json_decref(self->notes);
     json_decref(self->body.imprint);
     free(self->facts.metadata);
