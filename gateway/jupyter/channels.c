@@ -11,6 +11,7 @@
 #include "gateway/jupyter/backlog.h"
 #include "gateway/jupyter/linger.h"
 #include "gateway/jupyter/prompt.h"
+#include "gateway/output/adapter.h"
 #include "gateway/websocket/handshake.h"
 
 /* It lives while it has a client of the core, a socket or an upgrade under way. */
@@ -22,6 +23,7 @@ typedef struct gw_channel {
     char name[KP_MAX_NAME_BYTES + 1]; /* The session_id. Without one there is no coming back. */
     gw_client *client;
     gw_backlog *backlog;
+    gw_adapter adapter;
     gw_socket *socket;
     gw_websocket *websocket;
     bool replaced; /* The socket is making way for a newer one. */
@@ -62,6 +64,7 @@ static void free_channel(channel *self)
     gw_timer_stop(&self->away_timer);
     gw_timer_stop(&self->prompt_timer);
     gw_backlog_destroy(&self->backlog);
+    gw_adapter_release(&self->adapter);
     kp_message_release(&self->prompt);
     gw_session_release(&self->session);
     free(self);
@@ -84,12 +87,18 @@ static void watch_prompt(channel *self)
         gw_timer_start(&self->prompt_timer, self->prompt_wait_ms);
 }
 
+static bool push(void *backlog, kp_message *message)
+{
+    return gw_backlog_push(backlog, message, (kp_span){0});
+}
+
 static void on_kernel_message(void *context, kp_message *message, kp_span route)
 {
+    (void)route; /* This door sends none. */
     channel *self = context;
     if (self->restarts && kp_message_is_status(message, "restarting"))
         return;
-    if (!gw_backlog_push(self->backlog, message, route)) {
+    if (!gw_adapter_send(&self->adapter, message, &(gw_sink){push, self->backlog})) {
         gw_client_detach(&self->client);
         gw_backlog_clear(self->backlog);
         wind_up(self, GW_CLOSE_TRY_LATER, "this client fell too far behind, and lost messages");
@@ -323,6 +332,7 @@ static void open_channels(gw_request *request)
         return;
     }
     bool v1 = gw_request_header_has(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
+    self->adapter.enabled = gw_adapter_is_needed(gw_request_header(request, "User-Agent"), v1);
     if (v1)
         gw_request_add_header(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
     gw_request_add_header(request, "Sec-WebSocket-Accept", accept);

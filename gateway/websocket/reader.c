@@ -129,7 +129,9 @@ static gw_read end_message(gw_reader *reader, kp_span payload)
         return (gw_read){.kind = GW_READ_PING, .payload = payload};
     if (reader->frame.opcode == WSLAY_CONNECTION_CLOSE)
         return read_close(payload);
-    bool text = reader->opcode == WSLAY_TEXT_FRAME;
+    /* Jupyter Server's gateway client sends a browser's binary messages as text. They begin with a
+     * zero byte, which no JSON does. */
+    bool text = reader->opcode == WSLAY_TEXT_FRAME && !(payload.size && payload.data[0] == '\0');
     reader->opcode = NO_MESSAGE;
     if (text && !kp_text_is_utf8(payload))
         return fault(GW_CLOSE_BAD_PAYLOAD, "text is not UTF-8");
