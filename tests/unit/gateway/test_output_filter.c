@@ -90,8 +90,8 @@ static void ordinary_markup_is_inert(void **state)
         "<A HREF='https://example.org/a?b&amp;c' target=_blank>link</A><!-- comment -->",
         "<p><b><i>left open<p>and copied",
         "<img src=\"data:image/png;base64,AAAA\"><video controls src=a.mp4></video>",
-        "<?xml version=\"1.0\"?><svg xmlns=\"http://www.w3.org/2000/svg\"><title>a</title>"
-        "<g clip-path=\"url(#p)\"><use xlink:href=\"#m\"/></g></svg>",
+        ("<?xml version=\"1.0\"?><svg xmlns=\"http://www.w3.org/2000/svg\"><title>a</title>"
+         "<g clip-path=\"url(#p)\"><use xlink:href=\"#m\"/></g></svg>"),
     };
     for (size_t i = 0; i < COUNT(cases); i++)
         if (!is_inert(cases[i]))
