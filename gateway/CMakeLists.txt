@@ -12,9 +12,9 @@ embed_files(openapi_source gw_openapi_files ${openapi})
 
 add_library(gateway STATIC ${sources} ${openapi_source})
 target_link_libraries(gateway PUBLIC kernelproto notebooks sandbox PkgConfig::libczmq PkgConfig::libzmq
-                      PkgConfig::libmicrohttpd PkgConfig::gnutls
-                      PkgConfig::sqlite3 PkgConfig::inih PkgConfig::zlib PkgConfig::libxxhash
-                      PkgConfig::yaml-0.1 ${wslay_library} m PRIVATE hardened)
+                      PkgConfig::libmicrohttpd PkgConfig::gnutls PkgConfig::gumbo
+                      PkgConfig::libcmark-gfm PkgConfig::sqlite3 PkgConfig::inih PkgConfig::zlib
+                      PkgConfig::libxxhash PkgConfig::yaml-0.1 ${wslay_library} m PRIVATE hardened)
 
 add_executable(cellgate main.c)
 target_link_libraries(cellgate PRIVATE gateway hardened)

@@ -16,6 +16,7 @@ typedef struct gw_client gw_client;
 typedef struct {
     gw_caller caller;
     char id[KP_UUID_SIZE], name[KP_MAX_NAME_BYTES + 1]; /* Of a kept one. */
+    uint64_t traits; /* Likewise. Only its door knows what they mean. */
 } gw_client_facts;
 
 typedef void gw_client_visit(void *visitor, kp_message *message, uint64_t number);
@@ -48,7 +49,7 @@ void gw_client_send(gw_client *client, kp_message *message, kp_span route);
 
 /* A kept client lasts through a restart of the gateway, with its requests and its messages. It uses
  * no routes. The door keeps the number of the last message that the peer got. */
-void gw_client_keep(gw_client *client, const char *name);
+void gw_client_keep(gw_client *client, const char *name, uint64_t traits);
 /* Of the message that it was last given. Numbers rise, and are never zero. */
 uint64_t gw_client_message_number(const gw_client *client);
 /* Call it before messages are written to the peer, and never from a handler. */

@@ -309,6 +309,7 @@ void gw_journal_add_client(gw_client *client)
     kp_buffer *out = begin(self, GW_ENTRY_CLIENT, client->number);
     put_text(out, client->facts.id);
     put_text(out, client->facts.name);
+    kp_serial_put_number(out, client->facts.traits);
     put_caller(out, &client->facts.caller);
 }
 

@@ -26,7 +26,7 @@ typedef enum {
     GW_ENTRY_CELL,        /* All of a cell, which replaces what an earlier entry said. */
     GW_ENTRY_PROGRESS,    /* Of that cell: time run, time left, and the place in its input. */
     GW_ENTRY_REQUEST,     /* All of a request, likewise. */
-    GW_ENTRY_CLIENT,      /* Its id, name and caller. */
+    GW_ENTRY_CLIENT,      /* Its id, name, traits and caller. */
     GW_ENTRY_END,         /* That cell, request or client is gone. */
     GW_ENTRY_MESSAGE,     /* A message, which the next two kinds refer to. */
     GW_ENTRY_OUTPUT,      /* That cell took the message. */

@@ -7,8 +7,9 @@ typedef struct gw_missed {
     uint64_t number;
 } missed;
 
-void gw_client_keep(gw_client *client, const char *name)
+void gw_client_keep(gw_client *client, const char *name, uint64_t traits)
 {
+    client->facts.traits = traits;
     client->kept = true;
     kp_uuid_make(client->facts.id);
     snprintf(client->facts.name, sizeof client->facts.name, "%s", name);

@@ -281,10 +281,11 @@ void gw_pending_route(void *session, kp_message *message)
         note(owner, self, message);
     else
         gw_session_use(owner);
+    kp_message_auto *shown = gw_session_filter_output(owner, message);
     if (message->channel == KP_IOPUB)
-        gw_clients_publish(owner, message);
+        gw_clients_publish(owner, shown);
     else if (self && self->client)
-        gw_client_deliver(self->client, message, self->route);
+        gw_client_deliver(self->client, shown, self->route);
     /* Each handler may have ended the session, and with it the request. */
     if (self && is_open(owner, self) && self->cell)
         gw_cell_take(self->cell, message);

@@ -146,6 +146,7 @@ static void read_client(replay *self, uint64_t number, kp_serial *in)
     gw_client_facts facts = {0};
     kp_serial_text(in, facts.id, sizeof facts.id);
     kp_serial_text(in, facts.name, sizeof facts.name);
+    facts.traits = kp_serial_number(in);
     read_caller(in, &facts.caller);
     if (!(in->failed |= !sb_id_is_valid(facts.id)))
         gw_client_recover(self->session, &facts)->number = number;

@@ -224,7 +224,9 @@ void gw_backlog_fill(gw_backlog *backlog, gw_websocket *websocket)
         forget_sent(backlog, gw_websocket_acknowledged(websocket));
     while (!TAILQ_EMPTY(&backlog->waiting) && gw_websocket_has_room(websocket)) {
         entry *item = take_waiting(backlog, TAILQ_FIRST(&backlog->waiting));
-        item->end = gw_websocket_put(websocket, item->message, item->number);
+        /* The pieces of one message share its number, and it is delivered with the last. */
+        bool has_more = item->number && gw_backlog_first_number(backlog) == item->number;
+        item->end = gw_websocket_put(websocket, item->message, item->number - has_more);
         TAILQ_INSERT_TAIL(&backlog->sent, item, link);
         backlog->sent_bytes += cost_of(item);
     }

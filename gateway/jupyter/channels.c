@@ -14,11 +14,14 @@
 #include "gateway/jupyter/backlog.h"
 #include "gateway/jupyter/linger.h"
 #include "gateway/jupyter/prompt.h"
+#include "gateway/output/adapter.h"
 #include "gateway/websocket/handshake.h"
 #include "sandbox/image/tree.h"
 #include "sandbox/smallfile.h"
 
 #define RECEIPTS "receipts"
+/* A trait of a kept client. */
+#define ADAPTED 1U
 
 /* It lives while it has a client of the core, a socket or an upgrade under way. */
 typedef struct gw_channel {
@@ -31,6 +34,7 @@ typedef struct gw_channel {
     gw_backlog *backlog;
     gw_receipt *receipt; /* For one with a name. */
     uint64_t last_number;
+    gw_adapter adapter;
     gw_socket *socket;
     gw_websocket *websocket;
     bool replaced; /* The socket is making way for a newer one. */
@@ -74,6 +78,7 @@ static void free_channel(channel *self)
         gw_receipt_remove(self->receipt);
     gw_receipt_destroy(&self->receipt);
     gw_backlog_destroy(&self->backlog);
+    gw_adapter_release(&self->adapter);
     kp_message_release(&self->prompt);
     gw_session_release(&self->session);
     free(self);
@@ -96,13 +101,20 @@ static void watch_prompt(channel *self)
         gw_timer_start(&self->prompt_timer, self->prompt_wait_ms);
 }
 
+static bool push(void *context, kp_message *message)
+{
+    channel *self = context;
+    return gw_backlog_push(self->backlog, message, (kp_span){0}, self->last_number);
+}
+
 static void on_kernel_message(void *context, kp_message *message, kp_span route)
 {
+    (void)route; /* This door sends none. */
     channel *self = context;
     if (self->restarts && kp_message_is_status(message, "restarting"))
         return;
     self->last_number = gw_client_message_number(self->client);
-    if (!gw_backlog_push(self->backlog, message, route, self->last_number)) {
+    if (!gw_adapter_send(&self->adapter, message, &(gw_sink){push, self})) {
         gw_client_detach(&self->client);
         gw_backlog_clear(self->backlog);
         wind_up(self, GW_CLOSE_TRY_LATER, "this client fell too far behind, and lost messages");
@@ -312,7 +324,7 @@ static sb_path receipt_path(const gw_client *client)
 }
 
 static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_caller *caller,
-                            const char *name, gw_error *error)
+                            const char *name, bool adapted, gw_error *error)
 {
     channel *self = make_channel(door, session, caller, name);
     self->client = gw_client_attach(session, caller, &client_handlers, self, error);
@@ -321,7 +333,7 @@ static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_call
         return NULL;
     }
     if (*name) {
-        gw_client_keep(self->client, name);
+        gw_client_keep(self->client, name, adapted ? ADAPTED : 0);
         self->receipt = gw_receipt_new(receipt_path(self->client).text, 0);
     }
     return self;
@@ -334,6 +346,7 @@ static void adopt(gw_jupyter *door, gw_session *session, gw_client *client)
     channel *self = make_channel(door, session, &facts->caller, facts->name);
     uint64_t delivered = self->last_number = gw_receipt_read(receipt_path(client).text);
     self->client = client;
+    self->adapter.enabled = facts->traits & ADAPTED;
     self->receipt = gw_receipt_new(receipt_path(client).text, delivered);
     gw_client_adopt(client, &client_handlers, self, delivered);
     gw_backlog_set_limit(self->backlog, GW_BACKLOG_BYTES + max_message_bytes(self));
@@ -394,7 +407,7 @@ static bool check_handshake(gw_request *request, char accept[GW_WEBSOCKET_ACCEPT
     return gw_request_check_origin(request, error);
 }
 
-static channel *channel_for(gw_request *request, gw_session *session, gw_error *error)
+static channel *channel_for(gw_request *request, gw_session *session, bool adapted, gw_error *error)
 {
     const char *name = gw_request_query(request, "session_id");
     name = name ? name : "";
@@ -405,7 +418,8 @@ static channel *channel_for(gw_request *request, gw_session *session, gw_error *
     }
     gw_jupyter *door = gw_request_state(request);
     channel *known = find_channel(door, session, gw_request_caller(request), name);
-    return known ? known : new_channel(door, session, gw_request_caller(request), name, error);
+    return known ? known
+                 : new_channel(door, session, gw_request_caller(request), name, adapted, error);
 }
 
 static void open_channels(gw_request *request)
@@ -415,13 +429,16 @@ static void open_channels(gw_request *request)
         return;
     gw_error error;
     char accept[GW_WEBSOCKET_ACCEPT_SIZE];
-    channel *self =
-        check_handshake(request, accept, &error) ? channel_for(request, session, &error) : NULL;
+    bool v1 = gw_request_header_has(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
+    bool adapted = gw_adapter_is_needed(gw_request_header(request, "User-Agent"), v1);
+    channel *self = check_handshake(request, accept, &error)
+                        ? channel_for(request, session, adapted, &error)
+                        : NULL;
     if (!self) {
         gw_answer_error(request, &error);
         return;
     }
-    bool v1 = gw_request_header_has(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
+    self->adapter.enabled = adapted;
     if (v1)
         gw_request_add_header(request, "Sec-WebSocket-Protocol", KP_V1_SUBPROTOCOL);
     gw_request_add_header(request, "Sec-WebSocket-Accept", accept);
