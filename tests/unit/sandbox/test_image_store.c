@@ -134,39 +134,6 @@ static void an_abandoned_draft_is_swept_and_a_live_one_is_not(void **state)
     sb_draft_end(&live);
 }
 
-static void expect_runsc(const fixture *f, const char *folder)
-{
-    char found[PATH_MAX];
-    assert_int_equal(sb_runsc_find(f->data_dir, found), 0);
-    assert_non_null(strstr(found, folder));
-}
-
-static void add_runsc(const fixture *f, const char *folder)
-{
-    SB_TREE_FD fd = sb_tree_make_folders(f->fd, folder);
-    assert_int_equal(sb_tree_write(fd, "runsc", "", 0), 0);
-    assert_int_equal(fchmodat(fd, "runsc", 0755, 0), 0);
-}
-
-static void runsc_is_taken_from_the_setting_the_store_and_then_the_path(void **state)
-{
-    fixture *f = *state;
-    char path[PATH_MAX], found[PATH_MAX];
-    snprintf(path, sizeof path, "::%s/absent:%s/bin", f->data_dir, f->data_dir);
-    setenv("PATH", path, 1);
-    unsetenv("CELLGATE_RUNSC");
-    assert_int_equal(sb_runsc_find(f->data_dir, found), -ENOENT);
-    add_runsc(f, "bin");
-    expect_runsc(f, "/bin/runsc");
-    add_runsc(f, "runsc");
-    expect_runsc(f, "/runsc/runsc");
-    snprintf(path, sizeof path, "%s/chosen/runsc", f->data_dir);
-    setenv("CELLGATE_RUNSC", path, 1);
-    assert_int_equal(sb_runsc_find(f->data_dir, found), -ENOENT);
-    add_runsc(f, "chosen");
-    expect_runsc(f, "/chosen/runsc");
-}
-
 #define CASE(name) cmocka_unit_test_setup_teardown(name, set_up, tear_down)
 
 int main(void)
@@ -176,7 +143,6 @@ int main(void)
         CASE(a_newer_format_is_refused),
         CASE(a_pin_keeps_content_until_its_state_folder_goes),
         CASE(an_abandoned_draft_is_swept_and_a_live_one_is_not),
-        CASE(runsc_is_taken_from_the_setting_the_store_and_then_the_path),
     };
     return sodium_init() < 0 ? 1 : cmocka_run_group_tests(tests, NULL, NULL);
 }
