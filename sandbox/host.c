@@ -11,13 +11,32 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "sandbox/image/store.h"
 #include "sandbox/image/tree.h"
 #include "sandbox/stage.h"
 
-#define FIRST_RELEASE_THAT_CHECKPOINTS 20240729
 /* runsc moves its standard streams to 256 and up. The rest is room to work in. */
 #define LEAST_OPEN_FILES 512
+
+static int find_runsc(const char *data_dir, sb_host *host, sb_error *error)
+{
+    sb_runsc runsc;
+    int result = sb_runsc_choose(data_dir, &runsc, error);
+    if (result < 0)
+        return result;
+    memcpy(host->program, runsc.program, sizeof host->program);
+    memcpy(host->version, runsc.version, sizeof host->version);
+    host->release = runsc.release;
+    if (runsc.release < SB_RUNSC_SECURITY_FIX)
+        sb_fail(&host->outdated, 0,
+                "runsc %s %s release %d, which has gVisor's last security fix: install a current "
+                "one on PATH as https://gvisor.dev/docs/user_guide/install/ describes, %sand start "
+                "cellgate again",
+                runsc.version,
+                sb_runsc_release(runsc.version) ? "is older than"
+                                                : "names no date, so it may be older than",
+                SB_RUNSC_SECURITY_FIX, getenv("CELLGATE_RUNSC") ? "unset CELLGATE_RUNSC, " : "");
+    return 0;
+}
 
 static int find_runtime(const char *name, const char *data_dir, sb_host *host, sb_error *error)
 {
@@ -26,27 +45,13 @@ static int find_runtime(const char *name, const char *data_dir, sb_host *host, s
         return sb_fail(error, -EINVAL, "there is no runtime \"%s\": choose runsc, runc or crun",
                        name);
     if (host->runtime->isolates)
-        return sb_runsc_find(data_dir, host->program) == 0
-                   ? 0
-                   : sb_fail(error, -ENOENT,
-                             "gVisor's runsc was not found: run ./run --prepare, install the "
-                             "package runsc, or set CELLGATE_RUNSC to its path");
-    if (sb_program_find(name, host->program) == 0)
-        return 0;
-    host->runtime = sb_runtime_named("crun");
-    return sb_program_find("crun", host->program) == 0
-               ? 0
-               : sb_fail(error, -ENOENT, "%s was not found: install that package", name);
-}
-
-static int read_version(sb_host *host, sb_error *error)
-{
-    sb_program run = {.argv = (const char *[]){host->program, "--version", NULL}, .limit_s = 30};
-    int result = sb_program_run(&run, error);
-    const char *version = strstr(run.said, "version ");
-    version = version ? version + strlen("version ") : "unknown";
-    snprintf(host->version, sizeof host->version, "%.*s", (int)strcspn(version, "\n"), version);
-    return result;
+        return find_runsc(data_dir, host, error);
+    if (sb_program_find(name, host->program) < 0) {
+        host->runtime = sb_runtime_named("crun");
+        if (sb_program_find("crun", host->program) < 0)
+            return sb_fail(error, -ENOENT, "%s was not found: install that package", name);
+    }
+    return sb_program_version(host->program, host->version, sizeof host->version, error);
 }
 
 static int probe_namespaces(const sb_host *host, sb_error *error)
@@ -79,15 +84,13 @@ static int probe_open_files(sb_error *error)
 
 static void probe_checkpoints(sb_host *host)
 {
-    const char *date = strstr(host->version, "20");
-    long release = date ? strtol(date, NULL, 10) : 0;
     if (!host->runtime->checkpoints)
         sb_fail(&host->no_checkpoints, 0, "%s cannot checkpoint: use the runtime runsc",
                 host->runtime->name);
-    else if (release > 20000000 && release < FIRST_RELEASE_THAT_CHECKPOINTS)
+    else if (host->release && host->release < SB_RUNSC_CHECKPOINTS)
         sb_fail(&host->no_checkpoints, 0,
                 "runsc %s cannot checkpoint a kernel: install release %d or later, as ./run does",
-                host->version, FIRST_RELEASE_THAT_CHECKPOINTS);
+                host->version, SB_RUNSC_CHECKPOINTS);
     host->checkpoints = !host->no_checkpoints.text[0];
 }
 
@@ -114,9 +117,9 @@ static void probe_volumes(sb_host *host)
 int sb_host_probe(const char *runtime, const char *data_dir, sb_host *out, sb_error *error)
 {
     sb_host host = {.root = geteuid() == 0};
-    int result = find_runtime(runtime, data_dir, &host, error);
-    if (result < 0 || (result = probe_open_files(error)) < 0 ||
-        (result = read_version(&host, error)) < 0 || (result = probe_namespaces(&host, error)) < 0)
+    int result = probe_open_files(error);
+    if (result < 0 || (result = find_runtime(runtime, data_dir, &host, error)) < 0 ||
+        (result = probe_namespaces(&host, error)) < 0)
         return result;
     probe_checkpoints(&host);
     probe_cgroups(&host);

@@ -128,6 +128,17 @@ int sb_program_run(sb_program *program, sb_error *error)
     return sb_fail(error, full ? -ENOSPC : -EIO, "%s failed: %s", name, program->said);
 }
 
+int sb_program_version(const char *path, char *out, size_t size, sb_error *error)
+{
+    sb_program run = {.argv = (const char *[]){path, "--version", NULL},
+                      .limit_s = SB_VERSION_LIMIT_S};
+    int result = sb_program_run(&run, error);
+    const char *version = strstr(run.said, "version ");
+    version = version ? version + strlen("version ") : "unknown";
+    snprintf(out, size, "%.*s", (int)strcspn(version, "\n"), version);
+    return result;
+}
+
 int sb_program_find(const char *name, char out[PATH_MAX])
 {
     for (const char *rest = SYSTEM_PATH; *rest; rest += strspn(rest, ":")) {

@@ -94,17 +94,24 @@ data_has() {
     [[ -e $data_dir/$1 ]]
 }
 
-runsc_on_path_will_do() {
-    [[ $(runsc --version 2>/dev/null) =~ 20[0-9]{6} ]] && ((BASH_REMATCH[0] >= oldest_runsc))
+# Prints the date in the version of the program $1, or 0.
+runsc_release() {
+    if [[ $("$1" --version 2>/dev/null) =~ [^[:alnum:]](20[0-9]{6})[^[:alnum:]] ]]; then
+        echo "${BASH_REMATCH[1]}"
+    else
+        echo 0
+    fi
 }
 
 # Takes the static binary out of Debian 13's package. mmdebstrap checks the signatures in an apt
 # state of its own, so the machine's sources stay as they are.
 install_runsc() {
-    [[ -z ${CELLGATE_RUNSC:-} && ! -e ${CELLGATE_DATA_DIR:-/var/lib/cellgate}/runsc/runsc ]] ||
-        return 0
-    if runsc_on_path_will_do; then
-        # sudo has a PATH of its own.
+    [[ -z ${CELLGATE_RUNSC:-} ]] || return 0
+    local on_path in_data
+    on_path=$(runsc_release runsc)
+    in_data=$(runsc_release "${CELLGATE_DATA_DIR:-/var/lib/cellgate}/runsc/runsc")
+    if ((on_path >= oldest_runsc && on_path > in_data)); then
+        # The gateway takes the newest that it finds, but sudo has a PATH of its own.
         CELLGATE_RUNSC=$(command -v runsc)
         export CELLGATE_RUNSC
         return

@@ -156,37 +156,3 @@ void sb_image_unpin(const sb_image *image, const char *state_dir)
 {
     (void)set_pin(image, state_dir, false); /* A pin that stays only keeps content longer. */
 }
-
-static bool take_program(const char *path, char out[PATH_MAX])
-{
-    char resolved[PATH_MAX];
-    struct stat status;
-    if (!realpath(path, resolved) || stat(resolved, &status) < 0 || !S_ISREG(status.st_mode) ||
-        access(resolved, X_OK) < 0)
-        return false;
-    snprintf(out, PATH_MAX, "%s", resolved);
-    return true;
-}
-
-int sb_runsc_find(const char *data_dir, char out[PATH_MAX])
-{
-    const char *chosen = setting("CELLGATE_RUNSC");
-    if (chosen)
-        return take_program(chosen, out) ? 0 : -ENOENT;
-    char folders[SB_DATA_DIRS_MAX][PATH_MAX], path[PATH_MAX];
-    size_t count = sb_data_dirs(data_dir, folders);
-    for (size_t i = 0; i < count; i++) {
-        snprintf(path, sizeof path, "%s/runsc/runsc", folders[i]);
-        if (take_program(path, out))
-            return 0;
-    }
-    for (const char *rest = setting("PATH"); rest && *rest; rest += strspn(rest, ":")) {
-        int size = (int)strcspn(rest, ":");
-        snprintf(path, sizeof path, "%.*s/runsc", size, rest);
-        /* A relative entry would let the working folder choose a program that root runs. */
-        if (*rest == '/' && take_program(path, out))
-            return 0;
-        rest += size;
-    }
-    return -ENOENT;
-}

@@ -1,10 +1,10 @@
-/* Finding images, and runsc, in the data folders.
+/* Finding images in the data folders.
  *
  *   DATA/images/ID/rootfs       the root file system; ID is a SHA-256 of its content
  *   DATA/images/ID/image.json   the manifest: format, id, created_at, size_bytes, env, kernels
  *   DATA/images/ID/pins/        one link for each state folder that uses the image
  *   DATA/images/names/NAME      a link to ../ID
- *   DATA/runsc/runsc
+ *   DATA/runsc/runsc            see runsc.h
  *
  * The default data folders are $CELLGATE_DATA_DIR alone if it is set. Otherwise root has
  * /var/lib/cellgate, and anyone else has ${XDG_DATA_HOME:-~/.local/share}/cellgate and then
@@ -30,7 +30,3 @@ void sb_image_close(sb_image *image);
  * that folder exists. A store that the caller cannot write records nothing and returns 0. */
 int sb_image_pin(const sb_image *image, const char *state_dir);
 void sb_image_unpin(const sb_image *image, const char *state_dir);
-
-/* Looks at $CELLGATE_RUNSC, DATA/runsc/runsc and then PATH. Returns 0 and an absolute path, or
- * -ENOENT. A $CELLGATE_RUNSC that cannot be run is an error, never a reason to take another. */
-int sb_runsc_find(const char *data_dir, char out[PATH_MAX]);
