@@ -86,6 +86,9 @@ static void announce(server *self)
     for (size_t i = 0; i < json_array_size(warnings); i++)
         gw_log(GW_LOG_WARNING, "gateway.lack", "message",
                json_string_value(json_array_get(warnings, i)));
+    const char *outdated = self->split.policy.host.outdated.text;
+    if (*outdated)
+        gw_log(GW_LOG_WARNING, "runtime.outdated", "message", outdated);
     gw_log(GW_LOG_INFO, "gateway.listening", "url", url, "state_dir",
            self->split.policy.state.path);
     printf("cellgate is listening on %s\n", url);
