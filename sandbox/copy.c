@@ -55,11 +55,12 @@ static int copy_content(walk *self, int from, int to, off_t size)
     return ftruncate(to, size) < 0 ? -errno : 0;
 }
 
+/* The mode comes after the owner, whose change clears the set-id bits. */
 static int copy_attributes(const walk *self, int to, const struct stat *status)
 {
     const struct timespec times[] = {status->st_atim, status->st_mtim};
     return fchown(to, self->copy->user, self->copy->group) < 0 ||
-                   fchmod(to, status->st_mode & 01777) < 0 || futimens(to, times) < 0
+                   fchmod(to, status->st_mode & ALLPERMS) < 0 || futimens(to, times) < 0
                ? -errno
                : 0;
 }
@@ -81,11 +82,24 @@ static int copy_file(walk *self, int from, int folder, const char *name, const s
 static int copy_link(const walk *self, int from, int to, const char *name)
 {
     char target[PATH_MAX] = "";
+    struct stat status;
     return readlinkat(from, name, target, sizeof target - 1) < 0 ||
+                   fstatat(from, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
                    symlinkat(target, to, name) < 0 ||
-                   fchownat(to, name, self->copy->user, self->copy->group, AT_SYMLINK_NOFOLLOW) < 0
+                   fchownat(to, name, self->copy->user, self->copy->group, AT_SYMLINK_NOFOLLOW) <
+                       0 ||
+                   utimensat(to, name, (struct timespec[]){status.st_atim, status.st_mtim},
+                             AT_SYMLINK_NOFOLLOW) < 0
                ? -errno
                : 0;
+}
+
+static int copy_pipe(const walk *self, int to, const char *name, const struct stat *status)
+{
+    SB_TREE_FD made = mkfifoat(to, name, 0600) < 0
+                          ? -1
+                          : openat(to, name, O_RDONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+    return made < 0 ? -errno : copy_attributes(self, made, status);
 }
 
 static int copy_folder(walk *self, int from, int to, int depth);
@@ -105,11 +119,7 @@ static int copy_entry(walk *self, int from, int to, const char *name, int depth)
     if (S_ISREG(status.st_mode))
         return copy_file(self, source, to, name, &status);
     if (S_ISFIFO(status.st_mode))
-        return mkfifoat(to, name, status.st_mode & 0777) < 0 ||
-                       fchownat(to, name, self->copy->user, self->copy->group,
-                                AT_SYMLINK_NOFOLLOW) < 0
-                   ? -errno
-                   : 0;
+        return copy_pipe(self, to, name, &status);
     if (!S_ISDIR(status.st_mode))
         return 0;
     SB_TREE_FD folder = mkdirat(to, name, 0700) < 0
@@ -146,5 +156,8 @@ int sb_copy_tree(sb_copy *copy, int from, int to, sb_error *error)
     walk self = {.copy = copy, .root = to, .linked = linked};
     copy->bytes = 0;
     int result = linked ? copy_folder(&self, from, to, 0) : -ENOMEM;
+    struct stat status;
+    if (result == 0)
+        result = fstat(from, &status) < 0 ? -errno : copy_attributes(&self, to, &status);
     return result < 0 ? sb_fail_call(error, result, "cannot copy /workspace%.1000s", self.path) : 0;
 }

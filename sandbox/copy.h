@@ -1,6 +1,9 @@
-/* Copies a workspace, which hostile code may be changing meanwhile. No link is followed. Files,
- * folders and links keep their permissions and times, holes stay holes, and hard links stay links,
- * so the copy needs no more room than the original. */
+/* Copies a workspace, which hostile code may be changing meanwhile. No link is followed. Every
+ * entry, and the top folder, keeps its mode and times. Holes stay holes, and hard links stay links,
+ * so the copy needs no more room than the original.
+ *
+ * The set-id bits are kept too. They give nobody anything: the copy's owner is never the host's
+ * root, other users cannot enter the folders that hold it, and sandboxes mount it nosuid. */
 #pragma once
 
 #include <stdint.h>

@@ -63,21 +63,24 @@ static struct stat status_of(const char *path)
     return status;
 }
 
-static void content_times_and_modes_are_kept_but_not_set_ids(void **state)
+static void content_times_and_modes_are_kept(void **state)
 {
     (void)state;
     const struct timespec times[] = {{1, 0}, {1000, 0}};
     assert_int_equal(mkdir("from/a", 0750), 0);
     put("from/a/\xFF\n", 0, "text");
     put("from/empty", 0, "");
-    assert_int_equal(chmod("from/a/\xFF\n", 06711) || chmod("from/a", 0750), 0);
+    assert_int_equal(chmod("from/a/\xFF\n", 06711) || chmod("from/a", 03750), 0);
+    assert_int_equal(mkfifo("from/pipe", 0) || chmod("from/pipe", 0666) || chmod("from", 02775), 0);
     assert_int_equal(utimensat(AT_FDCWD, "from/a/\xFF\n", times, 0), 0);
     assert_int_equal(utimensat(AT_FDCWD, "from/a", times, 0), 0);
     assert_true(copy(INT64_MAX) > 0);
     assert_holds("to/a/\xFF\n", 0, "text");
     assert_holds("to/empty", 0, "");
     struct stat file = status_of("to/a/\xFF\n"), above = status_of("to/a");
-    assert_true(file.st_mode == (S_IFREG | 0711) && above.st_mode == (S_IFDIR | 0750));
+    assert_true(file.st_mode == (S_IFREG | 06711) && above.st_mode == (S_IFDIR | 03750));
+    assert_int_equal(status_of("to/pipe").st_mode, S_IFIFO | 0666);
+    assert_int_equal(status_of("to").st_mode, S_IFDIR | 02775);
     assert_true(file.st_mtime == 1000 && above.st_mtime == 1000);
 }
 
@@ -138,7 +141,7 @@ static void the_depth_stops_at_its_limit(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        CASE(content_times_and_modes_are_kept_but_not_set_ids),
+        CASE(content_times_and_modes_are_kept),
         CASE(links_and_pipes_are_copied_and_never_followed_or_read),
         CASE(holes_and_hard_links_take_no_room),
         CASE(the_size_stops_at_its_limit_and_the_error_names_the_file),
