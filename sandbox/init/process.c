@@ -16,6 +16,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "sandbox/init/seccomp.h"
 #include "sandbox/stream.h"
 
 static int write_setting(const char *path, const char *text)
@@ -30,10 +31,8 @@ static int write_setting(const char *path, const char *text)
 
 /* A gateway without root can map one id alone, and runsc needs that to be 0. A user namespace
  * inside the sandbox gives the same owner the usual id. */
-int init_process_leave_root(void)
+static int become_guest_user(void)
 {
-    if (getuid() != 0)
-        return 0;
     if (unshare(CLONE_NEWUSER) < 0)
         return -errno;
     char map[32];
@@ -49,6 +48,12 @@ int init_process_leave_root(void)
     struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
     struct __user_cap_data_struct none[2] = {{0}};
     return syscall(SYS_capset, &header, none) < 0 ? -errno : 0;
+}
+
+int init_process_leave_root(void)
+{
+    int result = getuid() == 0 ? become_guest_user() : 0;
+    return result < 0 ? result : init_seccomp_install();
 }
 
 static _Noreturn void become(const char *folder, char **argv, char **env, const int stdio[3])

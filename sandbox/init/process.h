@@ -4,7 +4,8 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-/* Leaves the root user if the runtime could only start us as root. Zero or negative errno. */
+/* Leaves the root user if the runtime could only start us as root, and then installs the filter of
+ * seccomp.h, so that no process can become root of a namespace again. Zero or negative errno. */
 int init_process_leave_root(void);
 
 /* Starts a program, given as stream.h says, in a session of its own with these three descriptors.

@@ -3,8 +3,11 @@
 import os
 import secrets
 import socket
+from pathlib import Path
 
 import pytest
+from harness import Session
+from system_calls import assert_filtered
 
 
 @pytest.fixture(scope="module")
@@ -31,6 +34,38 @@ def test_the_kernel_runs_in_gvisor_without_privileges(inside):
     pr_get_no_new_privs = 39
     assert inside.value(f"__import__('ctypes').CDLL(None).prctl({pr_get_no_new_privs},0,0,0,0)")
     assert inside.value("os.statvfs('/').f_flag") & os.ST_RDONLY
+
+
+def test_code_cannot_make_a_namespace_or_mount(session: Session) -> None:
+    assert_filtered(session)
+    with session.fork()[0] as copy:
+        assert_filtered(copy)
+        copy.act("hibernate")
+        assert_filtered(copy)
+
+
+def test_threads_and_processes_work_under_the_filter(inside: Session) -> None:
+    inside.run("import multiprocessing.pool as mp, multiprocessing")
+    pools = ["mp.ThreadPool"]
+    pools += [f"multiprocessing.get_context('{way}').Pool" for way in ("fork", "spawn")]
+    for pool in pools:
+        assert inside.run(f"with {pool}(1) as p: print(p.map(abs, [-1]))")["stdout"] == "[1]\n"
+
+
+def test_chromium_works_without_its_own_sandbox(start_gateway) -> None:
+    """The machine's own, with the libraries that the image lacks."""
+    programs = [f"/usr/lib/chromium/{name}" for name in ("chromium-headless-shell", "chromium")]
+    program = next(filter(os.path.exists, programs))
+    (libraries,) = (path.parent for path in Path("/usr/lib").glob("*/libnss3.so"))
+    config = "[template python3]\npreload =\nmount.usr = /usr\n"
+    session = start_gateway(config=config).create()
+    session.upload("page.html", b"<body><script>document.write('n' + 6 * 7)</script>")
+    command = (
+        f"LD_LIBRARY_PATH={libraries}:/data{libraries}:/data{libraries}/pulseaudio /data{program} "
+        "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom page.html"
+    )
+    result = session.act("commands", command=command, timeout=100)
+    assert "n42" in result["stdout"], result
 
 
 def test_a_file_of_the_host_is_out_of_reach(inside, host_file):

@@ -2,6 +2,7 @@
 
 import pytest
 from harness import refusal
+from system_calls import assert_filtered
 
 
 @pytest.fixture(scope="module")
@@ -17,6 +18,7 @@ def test_kernels_still_run_in_gvisor(rootless):
         assert "gVisor" in session.value("subprocess.getoutput('dmesg')")
         assert session.value("open('inside').read()") == "workspace"
         assert not session.value(f"os.path.exists('{rootless.folder}/outside')")
+        assert_filtered(session)
         assert session.execute("while True: pass", timeout=0.2)["status"] == "timeout"
 
 

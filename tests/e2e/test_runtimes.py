@@ -7,6 +7,7 @@ import socket
 import pytest
 from footprint import CGROUPS, settle
 from harness import refusal
+from system_calls import assert_filtered
 
 BARE = "[template python3]\npreload =\n"
 
@@ -54,6 +55,7 @@ def test_the_code_is_still_confined(gateway, session):
     assert not session.value(
         f"os.path.exists('{gateway.folder}') or os.path.exists('/proc/{os.getpid()}')"
     )
+    assert_filtered(session)
     assert gateway.token not in str(session.value("dict(os.environ)"))
     with socket.create_server(("127.0.0.1", 0)) as listener:
         assert session.value(f"socket.socket().connect_ex({listener.getsockname()})") != 0
