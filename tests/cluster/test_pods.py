@@ -39,7 +39,7 @@ def test_code_cannot_uncover_the_pods_own_files(light):
     code = """if True:
         import ctypes, os
         libc = ctypes.CDLL(None)
-        assert libc.unshare(0x10000000) == libc.unshare(0x20000) == 0  # A user's, and mounts.
+        assert libc.unshare(0x10000000) == libc.unshare(0x20000) == -1  # A user's, and mounts.
         print([libc.umount2(path, 2) for path in (b"/proc", b"/dev/shm", b"/dev/termination-log")])
         with open("/dev/termination-log", "w") as log:
             log.write("x" * 9999)
