@@ -26,7 +26,7 @@ include(image/recipes.cmake)
 add_library(sandbox STATIC ${sources} ${assets_source} ${image_recipes_source})
 add_dependencies(sandbox cellgate-init cellgate-pid)
 target_link_libraries(sandbox PUBLIC PkgConfig::jansson PkgConfig::libsodium PkgConfig::libarchive
-                      PkgConfig::libcurl Threads::Threads PRIVATE hardened)
+                      PkgConfig::libcurl PkgConfig::libxxhash Threads::Threads PRIVATE hardened)
 
 # The first process of a session's pod. It runs in any image too, and carries the assets there.
 find_library(static_sodium libsodium.a HINTS ${libsodium_LIBDIR})

@@ -14,7 +14,8 @@
 /* The launcher of a gateway that was killed first finishes what it was doing. */
 #define LAUNCHER_WAIT_MS 120000
 
-static const char *const folders[] = {"gateway", "sandboxes", "volumes", "snapshots", "assets"};
+static const char *const folders[] = {"gateway",   "sandboxes", "volumes",
+                                      "snapshots", "assets",    "runtimes"};
 
 static int make_with_parents(const char *path)
 {

@@ -5,7 +5,8 @@
  *   sandboxes/ID/   sandbox.json, the two pipes of the stream, and the runtime's files
  *   volumes/ID/     see volume.h
  *   snapshots/ID/   manifest.json, the runtime's checkpoint, and perhaps workspace/
- *   assets/ID/      see assets.h */
+ *   assets/ID/      see assets.h
+ *   runtimes/ID/    see launcher/builds.h */
 #pragma once
 
 #include <limits.h>
