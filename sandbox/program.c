@@ -24,22 +24,39 @@
  */
 #define GVISOR_TIMER_SLACK_NS 1000000
 
+/* From now on, the system call returns `error` at once if the argument at `index` has this value.
+ * The runtime's own filters come on top. Zero or negative errno. */
+static int intercept(unsigned call, unsigned index, unsigned value, unsigned error)
+{
+    unsigned argument = (unsigned)(offsetof(struct seccomp_data, args) + index * sizeof(__u64));
+    struct sock_filter steps[] = {
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, call, 0, 3),
+        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, argument),
+        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, value, 0, 1),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
+        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+    };
+    struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
+    return syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter) < 0 ? -errno : 0;
+}
+
 /* As it starts, each of runsc's five processes registers for a memory barrier that only its KVM
  * platform uses, and waits some 10 ms for the host's kernel. This lets that call succeed at once.
  */
 static void skip_barrier_registration(void)
 {
-    struct sock_filter steps[] = {
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_membarrier, 0, 3),
-        BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, args[0])),
-        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0, 1),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO),
-        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
-    };
-    struct sock_fprog filter = {sizeof steps / sizeof *steps, steps};
-    /* The runtime's own filters come on top. Without this one, it is only slower. */
-    (void)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, 0, &filter);
+    /* Without this, it is only slower. */
+    (void)intercept(SYS_membarrier, 0, MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED, 0);
+}
+
+/* Since 20250625, gVisor talks to each guest process through a seccomp notification. The cgroup
+ * freezer makes Linux cancel that, and gVisor then kills the process: always up to 20260323, and
+ * now and then in later releases. Where its probe for notifications gets EINVAL, as on Linux 4, it
+ * uses a futex, as earlier releases always do. */
+static int hide_seccomp_notify(void)
+{
+    return intercept(SYS_seccomp, 1, SECCOMP_FILTER_FLAG_NEW_LISTENER, EINVAL);
 }
 
 static _Noreturn void become(const sb_program *program, int errors)
@@ -61,6 +78,10 @@ static _Noreturn void become(const sb_program *program, int errors)
     if (program->is_gvisor) {
         skip_barrier_registration();
         prctl(PR_SET_TIMERSLACK, GVISOR_TIMER_SLACK_NS);
+    }
+    if (program->is_gvisor && (result = hide_seccomp_notify()) < 0) {
+        dprintf(2, "cannot install a seccomp filter: %s", strerror(-result));
+        _exit(126);
     }
     /* Nobody else would hold it to its time limit. What it leaves running does not inherit this. */
     prctl(PR_SET_PDEATHSIG, SIGKILL);

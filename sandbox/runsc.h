@@ -10,8 +10,6 @@
 #define SB_RUNSC_CHECKPOINTS 20240729
 /* The first with --restore-spec-validation. */
 #define SB_RUNSC_VALIDATION_FLAG 20250127
-/* The first whose use of seccomp notifications survives the cgroup freezer. */
-#define SB_RUNSC_FREEZER_FIX 20260330
 /* The last that fixed a way out of the sandbox. */
 #define SB_RUNSC_SECURITY_FIX 20260831
 
