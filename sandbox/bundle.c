@@ -11,12 +11,11 @@ static json_t *rlimit(const char *type, int most)
     return json_pack("{ss si si}", "type", type, "soft", most, "hard", most);
 }
 
-/* An init that starts as root leaves it before anything else, and drops every capability. Linux
- * lets it give root's files another id only if it has CAP_SETFCAP. */
+/* An init that starts as root leaves it before anything else, and drops every capability. */
 static json_t *make_capabilities(const sb_bundle_plan *plan)
 {
     json_auto_t *kept =
-        plan->host_kernel && !plan->map_ids ? json_pack("[s]", "CAP_SETFCAP") : json_array();
+        plan->needs_setfcap && !plan->map_ids ? json_pack("[s]", "CAP_SETFCAP") : json_array();
     return json_pack("{sO sO s[] sO s[]}", "bounding", kept, "effective", kept, "inheritable",
                      "permitted", kept, "ambient");
 }

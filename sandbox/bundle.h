@@ -14,7 +14,9 @@ typedef struct {
     uid_t user; /* The host's ids for the sandbox's user. */
     gid_t group;
     bool host_kernel; /* The runtime has no kernel of its own. */
-    int64_t tmp_mb;   /* The size of /tmp. /dev/shm gets half. */
+    /* Its kernel gives root's files another id only for a process that has CAP_SETFCAP. */
+    bool needs_setfcap;
+    int64_t tmp_mb; /* The size of /tmp. /dev/shm gets half. */
 } sb_bundle_plan;
 
 /* A new object, or NULL without memory. */

@@ -10,6 +10,7 @@
 #define SB_STAGE "/run"
 #define SB_STAGE_SANDBOX SB_STAGE "/sandbox"
 #define SB_STAGE_BUNDLE SB_STAGE "/bundle"
+#define SB_STAGE_RUNTIME SB_STAGE "/gvisor"
 #define SB_STAGE_ROOT SB_STAGE "/root"
 #define SB_STAGE_ASSETS SB_STAGE "/assets"
 #define SB_STAGE_WORKSPACE SB_STAGE "/workspace"

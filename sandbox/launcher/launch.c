@@ -11,11 +11,21 @@
 #include "sandbox/image/layout.h"
 #include "sandbox/image/store.h"
 #include "sandbox/image/tree.h"
+#include "sandbox/launcher/builds.h"
+#include "sandbox/launcher/manifest.h"
 #include "sandbox/launcher/operations.h"
 #include "sandbox/stage.h"
 #include "sandbox/volume.h"
 
 #define PIPE_BYTES (256 << 10)
+
+/* What a sandbox is made from. */
+typedef struct {
+    json_t *manifest; /* Of the snapshot, if it is restored. */
+    json_t *origin;
+    sb_image image;
+    sb_host host; /* On the stage, it has the origin's build of the runtime. */
+} launch_plan;
 
 static const sb_template *find_template(const sb_job *job)
 {
@@ -53,10 +63,10 @@ static int make_origin(sb_job *job, sb_image *image, json_t **origin)
     for (void *mount = json_object_iter((json_t *)template->mounts); mount;
          mount = json_object_iter_next((json_t *)template->mounts, mount))
         json_array_append_new(names, json_string(json_object_iter_key(mount)));
-    *origin =
-        json_pack("{ss ss ss ss so sI}", "runtime", policy->host.runtime->name, "runtime_version",
-                  policy->host.version, "image", image->id, "assets", policy->assets, "mounts",
-                  names, "tmp_mb", (json_int_t) template->memory_mb / 2);
+    *origin = json_pack("{ss ss ss ss ss so sI}", "runtime", policy->host.runtime->name,
+                        "runtime_version", policy->host.version, "runtime_build",
+                        policy->build.text, "image", image->id, "assets", policy->assets, "mounts",
+                        names, "tmp_mb", (json_int_t) template->memory_mb / 2);
     return *origin ? 0 : sb_fail(&job->error, -ENOMEM, "the launcher is out of memory");
 }
 
@@ -95,11 +105,15 @@ int sb_run_open_volume(sb_job *job)
 }
 
 /* The volume has been made. */
-static int fill_volume(sb_job *job)
+static int fill_volume(sb_job *job, const json_t *manifest)
 {
     const sb_request *request = &job->request;
     if (!(request->flags & SB_NEW_VOLUME) || !*request->snapshot)
         return 0;
+    int result =
+        sb_manifest_check_workspace(job->verified, request->snapshot, manifest, &job->error);
+    if (result < 0)
+        return result;
     SB_TREE_FD saved = open(sb_path_of("snapshots/%s/workspace", request->snapshot).text,
                             O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (saved < 0)
@@ -125,7 +139,7 @@ static int stage_data(sb_job *job, const json_t *names)
     return result;
 }
 
-static int stage_bundle(sb_job *job, const json_t *origin)
+static int stage_bundle(sb_job *job, const launch_plan *plan)
 {
     const sb_policy *policy = job->policy;
     json_auto_t *bundle = sb_bundle_make(&(sb_bundle_plan){
@@ -133,7 +147,11 @@ static int stage_bundle(sb_job *job, const json_t *origin)
         .user = policy->user,
         .group = policy->group,
         .host_kernel = !policy->host.runtime->isolates,
-        .tmp_mb = json_integer_value(json_object_get(origin, "tmp_mb")),
+        /* gVisor needs it since 20250512. A build that always validates a restored bundle must
+         * get the one that its snapshots were made with, which lacks it. */
+        .needs_setfcap =
+            !policy->host.runtime->isolates || plan->host.release >= SB_RUNSC_VALIDATION_FLAG,
+        .tmp_mb = json_integer_value(json_object_get(plan->origin, "tmp_mb")),
     });
     int result = mkdir(SB_STAGE_BUNDLE, 0755) < 0
                      ? -errno
@@ -141,8 +159,9 @@ static int stage_bundle(sb_job *job, const json_t *origin)
     return result < 0 ? sb_fail_call(&job->error, result, "cannot write the bundle") : 0;
 }
 
-static int set_stage(sb_job *job, const json_t *origin, const sb_image *image, const char *folder)
+static int set_stage(sb_job *job, launch_plan *plan, const char *folder)
 {
+    const json_t *origin = plan->origin;
     const sb_request *request = &job->request;
     sb_error *error = &job->error;
     sb_path assets = sb_path_of("assets/%s", sb_json_text(origin, "assets"));
@@ -150,12 +169,14 @@ static int set_stage(sb_job *job, const json_t *origin, const sb_image *image, c
     const char *hidden = job->policy->host.runtime->hidden;
     int result = sb_stage_enter(error);
     if (result < 0 || (hidden && (result = sb_stage_hide(hidden, error)) < 0) ||
-        (result = open_volume(job, request->volume)) < 0 || (result = fill_volume(job)) < 0 ||
+        (result = sb_builds_stage(origin, &plan->host, error)) < 0 ||
+        (result = open_volume(job, request->volume)) < 0 ||
+        (result = fill_volume(job, plan->manifest)) < 0 ||
         (result = sb_stage_show(folder, SB_STAGE_SANDBOX, true, error)) < 0 ||
-        (result = sb_stage_show(image->rootfs, SB_STAGE_ROOT, false, error)) < 0 ||
+        (result = sb_stage_show(plan->image.rootfs, SB_STAGE_ROOT, false, error)) < 0 ||
         (result = sb_stage_show(assets.text, SB_STAGE_ASSETS, false, error)) < 0 ||
         (result = stage_data(job, json_object_get(origin, "mounts"))) < 0 ||
-        (result = stage_bundle(job, origin)) < 0)
+        (result = stage_bundle(job, plan)) < 0)
         return result;
     return *request->snapshot ? sb_stage_show(snapshot.text, SB_STAGE_SNAPSHOT, false, error) : 0;
 }
@@ -191,15 +212,18 @@ static int open_stream(sb_job *job, const char *folder)
     return 0;
 }
 
-static int run_runtime(sb_job *job, const sb_cgroup *cgroup, const char *folder)
+static int run_runtime(sb_job *job, const sb_host *host, const sb_cgroup *cgroup,
+                       const char *folder)
 {
-    const sb_host *host = &job->policy->host;
     SB_TREE_FD input = make_pipe(folder, "in");
     SB_TREE_FD output = make_pipe(folder, "out");
     if (input < 0 || output < 0)
         return sb_fail_call(&job->error, input < 0 ? input : output, "cannot make a pipe");
     bool restoring = *job->request.snapshot;
-    const char *command[] = {restoring ? "restore" : "run",
+    /* The bundle is ours, and differs from the saved one when the gateway has another user. */
+    bool validates = restoring && host->release >= SB_RUNSC_VALIDATION_FLAG;
+    const char *command[] = {"--restore-spec-validation=ignore",
+                             restoring ? "restore" : "run",
                              "--detach",
                              "--bundle=" SB_STAGE_BUNDLE,
                              "--pid-file=" SB_STAGE_SANDBOX "/pid",
@@ -207,8 +231,8 @@ static int run_runtime(sb_job *job, const sb_cgroup *cgroup, const char *folder)
                              NULL};
     sb_program run = {
         .stdio = (int[]){input, output}, .cgroup = cgroup, .limit_s = SB_STEP_LIMIT_S};
-    return sb_runtime_run(host->runtime, host->program, command, job->request.sandbox, &run,
-                          &job->error);
+    return sb_runtime_run(host->runtime, host->program, validates ? command : command + 1,
+                          job->request.sandbox, &run, &job->error);
 }
 
 static int store_record(sb_job *job, const char *folder)
@@ -218,14 +242,14 @@ static int store_record(sb_job *job, const char *folder)
 }
 
 /* The record names the cgroup before that exists, so that no crash can orphan it. */
-static int start(sb_job *job, json_t *origin, const char *folder)
+static int start(sb_job *job, const launch_plan *plan, const char *folder)
 {
     const sb_request *request = &job->request;
     json_t *record = job->answer.body;
     sb_cgroup cgroup = sb_cgroup_below(&job->policy->host.cgroups, request->sandbox);
     json_object_set_new(record, "format", json_integer(SB_SANDBOX_FORMAT));
     json_object_set_new(record, "volume", json_string(request->volume));
-    json_object_set(record, "origin", origin);
+    json_object_set(record, "origin", plan->origin);
     sb_cgroup_to_json(&cgroup, record);
     sb_limits roomy = sb_limits_with_headroom(&request->limits);
     int result = store_record(job, folder);
@@ -235,7 +259,7 @@ static int start(sb_job *job, json_t *origin, const char *folder)
         (result = sb_cgroup_limit(&cgroup, &roomy)) < 0 ||
         (result = sb_cgroup_set_background(&cgroup, request->flags & SB_BACKGROUND)) < 0)
         return sb_fail_call(&job->error, result, "cannot make the cgroup %s", cgroup.folders[0]);
-    if ((result = run_runtime(job, &cgroup, folder)) < 0)
+    if ((result = run_runtime(job, &plan->host, &cgroup, folder)) < 0)
         return sb_cgroup_oom_kills(&cgroup) ? -EBUSY : result;
     char text[32];
     (void)sb_smallfile_read(folder, "pid", text, sizeof text); /* Zero then stands for unknown. */
@@ -252,23 +276,26 @@ static int start(sb_job *job, json_t *origin, const char *folder)
     return result < 0 ? result : open_stream(job, folder);
 }
 
-static int find_origin(sb_job *job, sb_image *image, json_t **origin)
+static int find_origin(sb_job *job, launch_plan *plan)
 {
-    if (!*job->request.snapshot)
-        return make_origin(job, image, origin);
-    json_t *manifest = NULL;
-    int result = sb_snapshot_load(job->policy, job->request.snapshot, &manifest, &job->error);
-    *origin = json_object_get(manifest, "origin");
-    return result < 0 ? result : open_image(job, sb_json_text(*origin, "image"), image);
+    const char *snapshot = job->request.snapshot;
+    if (!*snapshot)
+        return make_origin(job, &plan->image, &plan->origin);
+    /* Before anything runs: damaged memory could write wrong data to the workspace. */
+    int result = sb_manifest_load(snapshot, &plan->manifest, &job->error);
+    if (result < 0 || (result = sb_manifest_check_memory(job->verified, snapshot, plan->manifest,
+                                                         &job->error)) < 0)
+        return result;
+    plan->origin = json_object_get(plan->manifest, "origin");
+    return open_image(job, sb_json_text(plan->origin, "image"), &plan->image);
 }
 
 /* After a failure, the gateway asks for what was made to be removed. */
 int sb_run_launch(sb_job *job)
 {
     const sb_request *request = &job->request;
-    sb_image image = {0};
-    json_t *origin = NULL;
-    int result = find_origin(job, &image, &origin);
+    launch_plan plan = {.host = job->policy->host};
+    int result = find_origin(job, &plan);
     if (result < 0)
         return result;
     sb_path folder = sb_path_of("sandboxes/%s", request->sandbox);
@@ -280,8 +307,8 @@ int sb_run_launch(sb_job *job)
     if (request->flags & SB_NEW_VOLUME)
         result = sb_volume_create(&job->policy->host, &volume, &job->error);
     if (result == 0)
-        result = set_stage(job, origin, &image, folder.text);
-    return result < 0 ? result : start(job, origin, folder.text);
+        result = set_stage(job, &plan, folder.text);
+    return result < 0 ? result : start(job, &plan, folder.text);
 }
 
 int sb_run_attach(sb_job *job)

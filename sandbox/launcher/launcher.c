@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "sandbox/launcher/builds.h"
 #include "sandbox/launcher/operations.h"
 
 #define RESPAWN_DELAY_MS 50
@@ -39,9 +40,10 @@ static void answer_failure(int socket, int code, sb_error *error)
 }
 
 /* Its exit gives back all that it holds. */
-static _Noreturn void work(const sb_policy *policy, const void *bytes, size_t size, int socket)
+static _Noreturn void work(const sb_policy *policy, sb_verified *verified, const void *bytes,
+                           size_t size, int socket)
 {
-    sb_job job = {.policy = policy, .answer = SB_ANSWER_EMPTY};
+    sb_job job = {.policy = policy, .verified = verified, .answer = SB_ANSWER_EMPTY};
     prctl(PR_SET_NAME, "cellgate-worker");
     job.answer.body = json_object();
     int result = sb_request_parse(bytes, size, &job.request)
@@ -52,6 +54,8 @@ static _Noreturn void work(const sb_policy *policy, const void *bytes, size_t si
     else
         sb_answer_send(socket, &job.answer);
     close(socket);
+    if (job.request.operation == SB_REMOVE)
+        sb_builds_sweep(policy);
     _exit(0);
 }
 
@@ -64,6 +68,7 @@ static bool has_hung_up(int socket)
 static _Noreturn void serve(const sb_policy *policy, int gateway)
 {
     prctl(PR_SET_NAME, "cellgate-launch");
+    sb_verified *verified = sb_verified_new();
     for (int workers = 0; !has_hung_up(gateway);) {
         while (workers > 0 && waitpid(-1, NULL, workers < SB_MAX_WORKERS ? WNOHANG : 0) > 0)
             workers--;
@@ -76,7 +81,7 @@ static _Noreturn void serve(const sb_policy *policy, int gateway)
         pid_t worker = fork();
         if (worker == 0) {
             close(gateway);
-            work(policy, bytes, (size_t)size, socket);
+            work(policy, verified, bytes, (size_t)size, socket);
         }
         workers += worker > 0;
         close(socket);

@@ -9,6 +9,7 @@
 #include <jansson.h>
 
 #include "sandbox/assets.h"
+#include "sandbox/checksum.h"
 #include "sandbox/host.h"
 #include "sandbox/state.h"
 
@@ -25,6 +26,7 @@ typedef struct {
     sb_host host;
     sb_state state;
     char assets[SB_ASSETS_ID_SIZE];
+    sb_checksum build;    /* The id of the runsc for new sandboxes (builds.h), or "". */
     const char *data_dir; /* May be NULL. */
     uid_t user;           /* The gateway's ids, which also own the workspaces. */
     gid_t group;

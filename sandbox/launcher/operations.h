@@ -4,16 +4,17 @@
 
 #include "sandbox/launcher/answer.h"
 #include "sandbox/launcher/launcher.h"
+#include "sandbox/launcher/manifest.h"
 #include "sandbox/smallfile.h"
 #include "sandbox/volume.h"
 
 #define SB_SANDBOX_FORMAT 1
-#define SB_SNAPSHOT_FORMAT 1
 /* Of any one step, such as saving or restoring the largest sandbox. */
 #define SB_STEP_LIMIT_S 900
 
 typedef struct {
     const sb_policy *policy;
+    sb_verified *verified;
     sb_request request;
     sb_answer answer;
     sb_error error;
@@ -48,6 +49,3 @@ int sb_sandbox_take(sb_job *job, json_t **record);
 json_int_t sb_process_birth(pid_t pid);
 /* The limits while the runtime saves or restores, whose own buffers count against them. */
 sb_limits sb_limits_with_headroom(const sb_limits *limits);
-
-/* Reads a snapshot's manifest. -EBADMSG if the snapshot is missing or damaged. */
-int sb_snapshot_load(const sb_policy *policy, const char *id, json_t **manifest, sb_error *error);

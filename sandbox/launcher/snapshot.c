@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/magic.h>
-#include <string.h>
 #include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
@@ -10,6 +9,8 @@
 
 #include "sandbox/copy.h"
 #include "sandbox/image/tree.h"
+#include "sandbox/launcher/builds.h"
+#include "sandbox/launcher/manifest.h"
 #include "sandbox/launcher/operations.h"
 #include "sandbox/stage.h"
 #include "sandbox/volume.h"
@@ -46,9 +47,8 @@ static int take_over_files(void)
     return result;
 }
 
-static int save_memory(sb_job *job, const json_t *record)
+static int save_memory(sb_job *job, const sb_host *host, const json_t *record)
 {
-    const sb_host *host = &job->policy->host;
     sb_cgroup cgroup = sb_cgroup_from_json(record);
     sb_limits roomy = sb_limits_with_headroom(&job->request.limits);
     (void)sb_cgroup_limit(&cgroup, &roomy); /* It may well fit without. */
@@ -121,14 +121,11 @@ static int write_manifest(sb_job *job, const json_t *record, const char *path)
     int64_t workspace_bytes = save_workspace(job, record, folder);
     if (workspace_bytes < 0)
         return (int)workspace_bytes;
-    json_object_set_new(manifest, "format", json_integer(SB_SNAPSHOT_FORMAT));
     json_object_set(manifest, "origin", json_object_get(record, "origin"));
     json_object_set_new(manifest, "size_bytes", json_integer(memory_bytes + workspace_bytes));
     json_object_set_new(manifest, "workspace_bytes", json_integer(workspace_bytes));
-    bool durable = job->request.flags & SB_DURABLE;
-    int result = sb_smallfile_store(path, "manifest.json", manifest, durable);
-    if (result == 0 && durable)
-        result = sb_path_sync("snapshots");
+    int result =
+        sb_manifest_store(job->request.snapshot, manifest, job->request.flags & SB_DURABLE);
     return result < 0 ? sb_fail_call(&job->error, result, "cannot write the snapshot") : 0;
 }
 
@@ -147,40 +144,12 @@ int sb_run_checkpoint(sb_job *job)
         mkdir(folder.text, 0700) < 0 ? -errno : sb_path_lock(folder.text, O_RDONLY, 0);
     if (lock < 0)
         return sb_fail_call(&job->error, lock, "cannot make %s", folder.text);
+    sb_host host = job->policy->host;
     if ((result = sb_stage_enter(&job->error)) < 0 ||
+        (result = sb_builds_stage(json_object_get(record, "origin"), &host, &job->error)) < 0 ||
         (result = sb_stage_show(sandbox.text, SB_STAGE_SANDBOX, true, &job->error)) < 0 ||
         (result = sb_stage_show(folder.text, SB_STAGE_SNAPSHOT, true, &job->error)) < 0 ||
-        (result = save_memory(job, record)) < 0)
+        (result = save_memory(job, &host, record)) < 0)
         return result;
     return write_manifest(job, record, folder.text);
-}
-
-int sb_snapshot_load(const sb_policy *policy, const char *id, json_t **manifest, sb_error *error)
-{
-    sb_path folder = sb_path_of("snapshots/%s", id);
-    int result = sb_smallfile_load(folder.text, "manifest.json", SB_SNAPSHOT_FORMAT, manifest);
-    if (result == -EPROTO)
-        return sb_fail(error, result,
-                       "the snapshot was made by a newer cellgate: upgrade this one");
-    if (result == -ENOENT || result == -EBADMSG)
-        return sb_fail(error, -EBADMSG, "the snapshot's manifest is missing or damaged");
-    if (result < 0)
-        return sb_fail_call(error, result, "cannot read %s", folder.text);
-    const char *name;
-    json_t *size;
-    json_object_foreach (json_object_get(*manifest, "files"), name, size) {
-        struct stat status;
-        if (stat(sb_path_of("%s/%s", folder.text, name).text, &status) < 0 ||
-            status.st_size != json_integer_value(size))
-            return sb_fail(error, -EBADMSG, "the snapshot's %s is missing or damaged", name);
-    }
-    /* gVisor restores only what the same build saved. */
-    const json_t *origin = json_object_get(*manifest, "origin");
-    const char *version = sb_json_text(origin, "runtime_version");
-    if (!policy->host.checkpoints || strcmp(version, policy->host.version) != 0)
-        return sb_fail(error, -ENOTSUP,
-                       "the snapshot was made by runsc %s, and this gateway has %s %s: start it "
-                       "with that runsc (CELLGATE_RUNSC), or restart the session",
-                       version, policy->host.runtime->name, policy->host.version);
-    return 0;
 }

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import json
 import os
 import re
 import shutil
@@ -28,8 +27,8 @@ def faulty(module_gateway, prepared_state):
     gateway = module_gateway(prepared=False, started=False)
     gateway.use_small_disk(1024)
     subprocess.run(["cp", "-a", f"{prepared_state}/.", gateway.state_dir], check=True)
-    checks = json.loads(subprocess.check_output([CELLGATE, "doctor", "--json"]))["checks"]
-    runsc = next(each for each in checks if each["name"] == "runtime")["message"].split(",")[0]
+    (runsc,) = prepared_state.glob("runtimes/*/runsc")
+    runsc = shutil.copytree(runsc.parent, gateway.folder / "real") / runsc.name
     wrapper = gateway.folder / "runsc"
     wrapper.write_text(WRAPPER.format(folder=gateway.folder, runsc=runsc))
     wrapper.chmod(0o755)
@@ -129,12 +128,12 @@ def test_without_descriptors_requests_fail_and_removals_are_made_up_for(faulty, 
 
 def test_without_runsc_a_hibernated_session_waits_for_it(faulty, kept):
     kept.act("hibernate")
-    runsc = faulty.folder / "runsc"
-    away = runsc.rename(faulty.folder / "away")
+    (runsc,) = faulty.state_dir.glob("runtimes/*/runsc")
+    away = runsc.rename(runsc.with_name("away"))
     try:
         for path in ("/v1/sessions", f"{kept.path}/resume"):
             message = refusal(faulty.post(path), 503)["message"]
-            assert str(runsc) in message and "No such file" in message
+            assert "runsc" in message and "No such file" in message
     finally:
         away.rename(runsc)
     faulty.create().delete()

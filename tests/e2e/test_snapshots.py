@@ -1,12 +1,12 @@
 """Fork, snapshots and rollback. Each covers memory and workspace together."""
 
-import json
 import os
 import subprocess
+from pathlib import Path
 
 import pytest
 from footprint import settle
-from harness import refusal, wait_for
+from harness import Gateway, Session, refusal, wait_for
 
 BOTH = "[x, open('file').read()]"
 KEY = "get_ipython().kernel.session.key.decode()"
@@ -143,10 +143,28 @@ def lose_a_file(folder):
     (folder / "checkpoint.img").unlink()
 
 
-def from_another_runsc(folder):
-    manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["origin"]["runtime_version"] = "0.1"
-    (folder / "manifest.json").write_text(json.dumps(manifest))
+def flip_a_bit(path: Path, text: bytes) -> None:
+    """Changes the last byte of each copy of the text, and keeps the file's size and times."""
+    content, status = path.read_bytes(), path.stat()
+    assert text in content
+    path.write_bytes(content.replace(text, text[:-1] + bytes([text[-1] ^ 1])))
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def change_the_variable(folder: Path) -> None:
+    flip_a_bit(folder / "pages.img", b"kept")
+
+
+def change_the_file(folder: Path) -> None:
+    flip_a_bit(folder / "workspace/file", b"kept")
+
+
+def lose_the_file(folder: Path) -> None:
+    (folder / "workspace/file").unlink()
+
+
+def change_the_manifest(folder: Path) -> None:
+    flip_a_bit(folder / "manifest.json", b"tmp_mb")
 
 
 @pytest.fixture(scope="module")
@@ -157,37 +175,70 @@ def private(module_gateway):
 
 
 @pytest.mark.parametrize(
-    "spoil, cause",
-    [
-        (cut_short, "damaged"),
-        (lose_a_file, "damaged"),
-        (overwrite, "statefile"),
-        (from_another_runsc, "made by runsc 0.1"),
-    ],
+    "spoil", [cut_short, lose_a_file, overwrite, change_the_variable, change_the_manifest]
 )
-def test_an_unusable_checkpoint_is_refused_and_the_workspace_stays(private, spoil, cause):
+def test_an_unusable_checkpoint_is_refused_and_the_workspace_stays(private, spoil):
     with private.create() as session:
         put(session, "kept")
         before = set(private.state_dir.glob("snapshots/*"))
         session.act("hibernate")
         (folder,) = set(private.state_dir.glob("snapshots/*")) - before
         spoil(folder)
-        response = private.post(f"{session.path}/resume")
-        assert not response.ok and cause in response.json()["error"]["message"]
+        error = refusal(private.post(f"{session.path}/resume"), 410)
+        assert error["code"] == "snapshot_damaged" and "damaged" in error["message"]
         assert session.download("file") == b"kept"
         session.act("restart")
         assert session.value("['x' in globals(), open('file').read()]") == [False, "kept"]
 
 
-def test_a_rollback_to_a_damaged_snapshot_changes_nothing(private):
+@pytest.mark.parametrize("spoil", [cut_short, change_the_variable, change_the_file, lose_the_file])
+def test_a_rollback_to_a_damaged_snapshot_changes_nothing(private, spoil):
     with private.create() as session:
+        put(session, "kept")
         snapshot = session.snapshot()["id"]
+        # It passes its check once.
+        session.act("rollback", snapshot=snapshot)
         put(session, "current")
-        cut_short(private.state_dir / "snapshots" / snapshot)
+        spoil(private.state_dir / "snapshots" / snapshot)
         for path in (f"{session.path}/rollback", "/v1/sessions"):
             response = private.post(path, json={"snapshot": snapshot})
             assert not response.ok and "damaged" in response.json()["error"]["message"]
         assert session.value(BOTH) == ["current"] * 2
+
+
+def test_a_cell_is_not_rolled_back_to_damaged_memory(private: Gateway) -> None:
+    with private.create() as session:
+        put(session, "kept")
+        before = set(private.state_dir.glob("snapshots/*"))
+        code = "import time; x = 'new'; open('file', 'w').write(x); print(x); time.sleep(999)"
+        cell = session.begin(code, rollback_on_error=True)
+        wait_for(lambda: "new" in session.execution(cell)["stdout"], "the cell to write")
+        (folder,) = set(private.state_dir.glob("snapshots/*")) - before
+        change_the_variable(folder)
+        session.act("interrupt")
+        result = session.finish(cell)
+        assert not result["rolled_back"], result
+        assert session.value(BOTH) == ["new"] * 2
+        assert "damaged" in private.log
+
+
+def test_a_damaged_template_boots_again(start_gateway) -> None:
+    gateway = start_gateway(config="[template python3]\npreload =\ncode = x = 'kept'\n")
+    assert gateway.create().value("x") == "kept"
+    (manifest,) = gateway.state_dir.glob("snapshots/*/manifest.json")
+    change_the_variable(manifest.parent)
+    assert gateway.create().value("x") == "kept"
+
+
+def test_a_fork_keeps_every_bit_of_a_mode(session: Session) -> None:
+    modes = {"shared": 0o2775, "sticky": 0o1777, "shared/tool": 0o6755, ".": 0o2770}
+    session.run(
+        "import os; os.mkdir('shared'); os.mkdir('sticky'); open('shared/tool', 'w').close()\n"
+        f"for path, mode in {modes}.items(): os.chmod(path, mode)"
+    )
+    look = f"{{path: os.stat(path).st_mode & 0o7777 for path in {list(modes)}}}"
+    with session.fork()[0] as copy:
+        assert copy.value(look) == session.value(look) == modes
 
 
 def test_a_fork_keeps_a_variable_that_its_code_changed(gateway):
