@@ -16,6 +16,7 @@
 
 #include "gateway/base/memory.h"
 #include "gateway/http/server.h"
+#include "sandbox/launcher/builds.h"
 
 #define MAX_OPEN_FILES 524288
 
@@ -58,7 +59,8 @@ static bool start_launcher(const gw_config *config, gw_split *split, gw_error *e
     sb_policy *policy = &split->policy;
     sb_error cause;
     if (sb_host_probe(config->runtime, config->data_dir, &policy->host, &cause) < 0 ||
-        open_state(config, policy, &cause) < 0)
+        open_state(config, policy, &cause) < 0 ||
+        sb_builds_install(policy, config->data_dir, !config->ephemeral, &cause) < 0)
         return gw_fail(error, 500, "cannot_serve", "%s", cause.text);
     sb_template *templates = gw_alloc(config->template_count * sizeof *templates);
     for (size_t i = 0; i < config->template_count; i++) {
