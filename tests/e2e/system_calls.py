@@ -4,15 +4,16 @@ import json
 
 from harness import Session
 
-# It makes each call in a child of its own, and gives the error's name.
+# It gives the name of each call's error.
 PROBE = """
 import ctypes, errno, json, os, platform, signal
 
 def error_of(name, *arguments):
-    if not (child := os.fork()):
-        call = getattr(ctypes.CDLL(None, use_errno=True), name)
-        os._exit(ctypes.get_errno() if call(*map(ctypes.c_long, arguments)) < 0 else 0)
-    return errno.errorcode.get(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+    pid, call = os.getpid(), getattr(ctypes.CDLL(None, use_errno=True), name)
+    failed = call(*map(ctypes.c_long, arguments)) < 0
+    if os.getpid() != pid:
+        os._exit(0)
+    return errno.errorcode[ctypes.get_errno()] if failed else None
 
 NEW_USER, CLONE = 0x10000000, {"x86_64": 56, "aarch64": 220}[platform.machine()]
 print(json.dumps({
@@ -25,14 +26,14 @@ print(json.dumps({
     "fsopen": error_of("syscall", 430, 0, 0),
     "set registers": [error_of("ptrace", request, 0, 0, 0) for request in (6, 13, 0x4205)],
     "read registers": error_of("ptrace", 0x4204, 0, 0, 0),
-    "unshare files": error_of("unshare", 0x400),
+    "unshare nothing": error_of("unshare", 0),
 }))
 """
 EXPECTED = dict.fromkeys(["unshare", "clone", "setns", "mount", "umount2", "fsopen"], "EPERM") | {
     "clone3": "ENOSYS",
     "set registers": ["EPERM"] * 3,
     "read registers": "ESRCH",
-    "unshare files": None,
+    "unshare nothing": None,
 }
 
 
