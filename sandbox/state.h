@@ -6,7 +6,8 @@
  *   volumes/ID/     see volume.h
  *   snapshots/ID/   manifest.json, the runtime's checkpoint, and perhaps workspace/
  *   set-aside/      volumes/ID/ and snapshots/ID/ that the gateway has no record of
- *   assets/ID/      see assets.h */
+ *   assets/ID/      see assets.h
+ *   runtimes/ID/    see launcher/builds.h */
 #pragma once
 
 #include <limits.h>
