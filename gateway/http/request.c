@@ -22,6 +22,11 @@ const gw_caller *gw_request_caller(const gw_request *request)
     return &request->caller;
 }
 
+int gw_request_socket(const gw_request *request)
+{
+    return request->connection ? request->connection->fd : -1;
+}
+
 const char *gw_request_method(const gw_request *request)
 {
     return request->method;

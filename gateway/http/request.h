@@ -19,6 +19,8 @@ gw_gateway *gw_request_gateway(const gw_request *request);
 /* What the door's `start` gave. */
 void *gw_request_state(const gw_request *request);
 const gw_caller *gw_request_caller(const gw_request *request);
+/* The client's socket, only to ask the kernel about. -1 if the client has gone. */
+int gw_request_socket(const gw_request *request);
 
 const char *gw_request_method(const gw_request *request);
 /* As it was sent, still percent-encoded, without the base path and the query. */
