@@ -49,14 +49,23 @@ static void write_command(kp_buffer *out, kp_span name, kp_span data)
 
 void kp_zmtp_write_opening(kp_buffer *out, kp_zmtp_role role, kp_span identity)
 {
+    static const char *const socket_types[] = {[KP_ZMTP_DEALER] = "DEALER",
+                                               [KP_ZMTP_SUB] = "SUB",
+                                               [KP_ZMTP_ROUTER] = "ROUTER",
+                                               [KP_ZMTP_XPUB] = "XPUB"};
     kp_buffer_auto properties = {0};
     write_counted(&properties, 1, KP_SPAN("Socket-Type"));
-    write_counted(&properties, 4, role == KP_ZMTP_SUB ? KP_SPAN("SUB") : KP_SPAN("DEALER"));
+    write_counted(&properties, 4, kp_span_of(socket_types[role]));
     write_counted(&properties, 1, KP_SPAN("Identity"));
     write_counted(&properties, 4, identity);
     kp_buffer_fail(out, identity.size > UINT8_MAX ? KP_TOO_LARGE : properties.status);
     kp_buffer_add(out, (kp_span){greeting, sizeof greeting});
     write_command(out, KP_SPAN("READY"), kp_buffer_span(&properties));
+}
+
+void kp_zmtp_write_frame_header(kp_buffer *out, size_t size, bool more)
+{
+    write_frame_header(out, more ? MORE : 0, size);
 }
 
 void kp_zmtp_write_message(kp_buffer *out, const kp_span *frames, size_t count)
@@ -91,6 +100,8 @@ struct kp_zmtp_reader {
     kp_buffer command; /* Apart from `bytes`, since a PING may come between two frames. */
     char ping_context[MAX_PING_CONTEXT_BYTES];
     size_t ping_context_size;
+    char identity[UINT8_MAX];
+    size_t identity_size;
 };
 
 kp_zmtp_reader *kp_zmtp_reader_new(size_t limit)
@@ -120,6 +131,16 @@ bool kp_zmtp_reader_ready(const kp_zmtp_reader *reader)
     return reader->ready;
 }
 
+kp_span kp_zmtp_reader_identity(const kp_zmtp_reader *reader)
+{
+    return (kp_span){reader->identity, reader->identity_size};
+}
+
+size_t kp_zmtp_reader_size(const kp_zmtp_reader *reader)
+{
+    return reader->total;
+}
+
 void kp_zmtp_write_due(kp_zmtp_reader *reader, kp_buffer *out)
 {
     /* In version 3.0 a subscription is a message: a byte of 1, and then the prefix. */
@@ -131,15 +152,25 @@ void kp_zmtp_write_due(kp_zmtp_reader *reader, kp_buffer *out)
     reader->owes_subscription = reader->owes_pong = false;
 }
 
+static bool is_property(kp_span name, const char *wanted)
+{
+    return name.size == strlen(wanted) && !strncasecmp(name.data, wanted, name.size);
+}
+
 static kp_status take_ready(kp_zmtp_reader *reader, kp_span properties)
 {
-    const kp_span socket_type = KP_SPAN("Socket-Type");
     bool publisher = false;
     for (kp_span name, value; properties.size;) {
         if (!take_counted(&properties, 1, &name) || !take_counted(&properties, 4, &value))
             return KP_BAD_FRAMING;
-        if (name.size == socket_type.size && !strncasecmp(name.data, socket_type.data, name.size))
+        if (is_property(name, "Socket-Type"))
             publisher = kp_span_is(value, "PUB") || kp_span_is(value, "XPUB");
+        if (!is_property(name, "Identity"))
+            continue;
+        if (value.size > sizeof reader->identity)
+            return KP_BAD_FRAMING;
+        memcpy(reader->identity, value.data, value.size);
+        reader->identity_size = value.size;
     }
     reader->ready = true;
     reader->owes_subscription = publisher;

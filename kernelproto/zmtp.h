@@ -1,10 +1,10 @@
-/* The connecting side of ZMTP 3.0 with the NULL mechanism (ZeroMQ RFC 23), on plain bytes.
- * libzmq bounds a frame but not a multipart message, so it cannot face a hostile kernel. */
+/* ZMTP 3.0 with the NULL mechanism (ZeroMQ RFC 23), on plain bytes. libzmq bounds a frame but not
+ * a multipart message, so it cannot face a hostile kernel or client. */
 #pragma once
 
 #include "kernelproto/buffer.h"
 
-typedef enum { KP_ZMTP_DEALER, KP_ZMTP_SUB } kp_zmtp_role;
+typedef enum { KP_ZMTP_DEALER, KP_ZMTP_SUB, KP_ZMTP_ROUTER, KP_ZMTP_XPUB } kp_zmtp_role;
 
 /* Appends all that our side says first: the greeting, and READY with `identity` (at most 255
  * bytes). SEND NO MESSAGE UNTIL kp_zmtp_reader_ready: libzmq drops a connection on which a message
@@ -12,6 +12,8 @@ typedef enum { KP_ZMTP_DEALER, KP_ZMTP_SUB } kp_zmtp_role;
  * kp_zmtp_write_due. */
 void kp_zmtp_write_opening(kp_buffer *out, kp_zmtp_role role, kp_span identity);
 void kp_zmtp_write_message(kp_buffer *out, const kp_span *frames, size_t count);
+/* For a message that is written in pieces. The frame's `size` bytes must follow. */
+void kp_zmtp_write_frame_header(kp_buffer *out, size_t size, bool more);
 
 typedef struct kp_zmtp_reader kp_zmtp_reader;
 
@@ -33,6 +35,10 @@ kp_zmtp_reader *kp_zmtp_reader_new(size_t limit);
 void kp_zmtp_reader_destroy(kp_zmtp_reader **reader_p);
 /* Whether the peer's greeting and READY have arrived. */
 bool kp_zmtp_reader_ready(const kp_zmtp_reader *reader);
+/* The identity in the peer's READY, or empty. It lasts as long as the reader. */
+kp_span kp_zmtp_reader_identity(const kp_zmtp_reader *reader);
+/* The bytes of the current message so far, kept or not. */
+size_t kp_zmtp_reader_size(const kp_zmtp_reader *reader);
 /* Consumes `input` up to the end of one message (KP_OK) or all of it (KP_AGAIN). Call it until it
  * gives KP_AGAIN. Any other status is final; more than KP_MAX_FRAMES frames give KP_TOO_LARGE,
  * and an ERROR command gives KP_PEER_REFUSED. Unknown commands are skipped. */

@@ -198,6 +198,7 @@ static bool start(bridge *self, const gw_remote_kernel_plan *plan, kp_connection
         gw_watch_start(&self->signal_watch, self->loop, self->signals, EPOLLIN, on_signal, self) <
             0)
         return gw_fail(self->error, 500, "io_error", "cannot start: %m");
+    zmq_ctx_set(self->zeromq, ZMQ_IO_THREADS, 0); /* Every socket is inproc. */
     watch_launcher(self);
     const gw_ports_plan ports = {.zeromq = self->zeromq,
                                  .max_message_bytes = MAX_MESSAGE_BYTES,

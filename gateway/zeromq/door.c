@@ -25,7 +25,8 @@ typedef struct connection {
 
 typedef struct {
     gw_gateway *gateway;
-    void *zeromq; /* It starts its threads with its first socket. */
+    void *zeromq; /* It starts a thread with its first socket. */
+    gw_peer_totals peer_totals;
     LIST_HEAD(, connection) connections;
 } door;
 
@@ -81,6 +82,8 @@ static bool start_serving(door *owner, connection *self, gw_error *error)
     static const gw_client_handlers client_handlers = {on_kernel_message, on_ended};
     const gw_config *config = owner->gateway->config;
     const gw_ports_plan plan = {.zeromq = owner->zeromq,
+                                .shared_totals = &owner->peer_totals,
+                                .admit_local_signers = true,
                                 .first_port = (uint16_t)config->zeromq_ports.first,
                                 .last_port = (uint16_t)config->zeromq_ports.last,
                                 .max_message_bytes = (size_t)config->max_message_mb << 20,
@@ -156,6 +159,7 @@ static void post_connection(gw_request *request)
         gw_answer_error(request, &error);
         return;
     }
+    gw_ports_admit(self->ports, gw_principal_of_peer(gw_request_socket(request)));
     kp_buffer_auto body = {0};
     kp_connection_write(&self->file, gw_session_facts_of(session)->template_name, &body);
     gw_answer_json(request, 200, &body);
@@ -185,7 +189,8 @@ static void *start(gw_gateway *gateway, gw_error *error)
         return NULL;
     }
     /* A closed socket counts for a moment longer. */
-    zmq_ctx_set(zeromq, ZMQ_MAX_SOCKETS, 2 * MAX_CONNECTIONS * KP_CHANNELS);
+    zmq_ctx_set(zeromq, ZMQ_MAX_SOCKETS, 2 * (MAX_CONNECTIONS * KP_CHANNELS + GW_MAX_TOTAL_PEERS));
+    zmq_ctx_set(zeromq, ZMQ_IO_THREADS, 0); /* Every socket is inproc. */
     door *self = gw_alloc(sizeof *self);
     self->gateway = gateway;
     self->zeromq = zeromq;

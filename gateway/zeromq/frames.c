@@ -1,54 +1,30 @@
 #include "gateway/zeromq/frames.h"
 
-#include "gateway/base/memory.h"
-
-static kp_span span_of(zframe_t *frame)
+kp_span gw_frame_span(zframe_t *frame)
 {
     return (kp_span){(const char *)zframe_data(frame), zframe_size(frame)};
 }
 
-zmsg_t *gw_frames_receive(void *socket, size_t max_bytes)
+static void add_identity(kp_buffer *route, kp_span identity)
 {
-    zframe_t *frame = zframe_recv(socket);
-    if (!frame)
-        return NULL;
-    zmsg_t *frames = gw_must(zmsg_new());
-    bool fits = true;
-    /* libzmq hands a message over only when it has all of it. */
-    while (frame) {
-        bool more = zframe_more(frame);
-        fits = fits && zmsg_size(frames) < KP_MAX_FRAMES &&
-               zframe_size(frame) <= max_bytes - zmsg_content_size(frames) &&
-               zmsg_append(frames, &frame) == 0;
-        zframe_destroy(&frame);
-        frame = more ? zframe_recv(socket) : NULL;
-    }
-    if (fits)
-        return frames;
-    zmsg_destroy(&frames);
-    return gw_must(zmsg_new());
+    if (identity.size > UINT8_MAX)
+        kp_buffer_fail(route, KP_BAD_FRAMING);
+    kp_buffer_add(route, (kp_span){&(char){(char)identity.size}, 1});
+    kp_buffer_add(route, identity);
 }
 
-kp_status gw_frames_decode(zmsg_t *frames, kp_signer *signer, kp_channel channel, kp_buffer *route,
-                           kp_message **out)
+kp_status gw_frames_decode(const kp_zmtp_message *raw, kp_span sender, kp_signer *signer,
+                           kp_channel channel, kp_buffer *route, kp_message **out)
 {
-    kp_span spans[KP_MAX_FRAMES];
-    size_t count = 0, identities = 0;
-    for (zframe_t *frame = zmsg_first(frames); frame && count < KP_MAX_FRAMES;
-         frame = zmsg_next(frames))
-        spans[count++] = span_of(frame);
-    if (!count)
-        return KP_TOO_LARGE;
+    size_t identities = 0;
     kp_message_auto *message = NULL;
-    kp_status status = kp_wire_decode(signer, channel, spans, count, &identities, &message);
+    kp_status status =
+        kp_wire_decode(signer, channel, raw->frames, raw->count, &identities, &message);
     if (status)
         return status;
-    for (size_t i = 0; i < identities && i < count; i++) {
-        if (spans[i].size > UINT8_MAX)
-            return KP_BAD_FRAMING;
-        kp_buffer_add(route, (kp_span){&(char){(char)spans[i].size}, 1});
-        kp_buffer_add(route, spans[i]);
-    }
+    add_identity(route, sender);
+    for (size_t i = 0; i < identities; i++)
+        add_identity(route, raw->frames[i]);
     if (!route->status)
         *out = kp_message_hold(message);
     return route->status;

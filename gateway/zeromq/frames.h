@@ -6,12 +6,11 @@
 
 #include "kernelproto/buffer.h"
 #include "kernelproto/wire.h"
+#include "kernelproto/zmtp.h"
 
-/* The next message, or NULL. The socket's ZMQ_RCVTIMEO must be zero. One that passes `max_bytes` or
- * KP_MAX_FRAMES is read to its end, and comes back with no frames. */
-zmsg_t *gw_frames_receive(void *socket, size_t max_bytes);
-/* As kp_wire_decode. Appends the route. */
-kp_status gw_frames_decode(zmsg_t *frames, kp_signer *signer, kp_channel channel, kp_buffer *route,
-                           kp_message **out);
+kp_span gw_frame_span(zframe_t *frame);
+/* As kp_wire_decode. Appends the route, which starts with the identity `sender`. */
+kp_status gw_frames_decode(const kp_zmtp_message *raw, kp_span sender, kp_signer *signer,
+                           kp_channel channel, kp_buffer *route, kp_message **out);
 /* On iopub, the message's type is the topic. Zero or negative errno, and then nothing was sent. */
 int gw_frames_send(void *socket, const kp_signer *signer, const kp_message *message, kp_span route);

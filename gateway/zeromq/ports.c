@@ -6,6 +6,7 @@
 #include "gateway/jupyter/backlog.h"
 #include "gateway/jupyter/prompt.h"
 #include "gateway/zeromq/frames.h"
+#include "gateway/zeromq/listener.h"
 #include "gateway/zeromq/sockets.h"
 
 /* Then others get their turn. */
@@ -17,7 +18,8 @@
 typedef struct {
     gw_ports *ports;
     kp_channel channel;
-    void *socket;
+    gw_listener *listener;
+    void *socket; /* NULL for the heartbeat, which each peer echoes. */
     gw_backlog *backlog;
     gw_watch watch;
     gw_timer timer;
@@ -28,13 +30,15 @@ struct gw_ports {
     gw_ports_plan plan;
     kp_signer *signer;
     port each[KP_CHANNELS];
+    gw_peers *peers;
     size_t subscribers;
     kp_message *prompt;
     bool serving, closed; /* One that a handler closes is freed when its turn ends. */
 };
 
-static void count_dropped(const gw_ports *ports, const char *reason)
+static void count_dropped(void *context, const char *reason)
 {
+    const gw_ports *ports = context;
     if (ports->plan.metrics)
         gw_metrics_count(ports->plan.metrics, GW_COUNT_DROPPED_MESSAGES, reason);
     gw_log(GW_LOG_DEBUG, "zeromq.drop", "reason", reason);
@@ -63,18 +67,21 @@ static void end_input(gw_ports *ports)
         ports->plan.handlers->message(ports->plan.context, reply, (kp_span){0});
 }
 
-static void take_request(port *self, zmsg_t *frames)
+static bool take_request(void *context, kp_channel channel, kp_span sender,
+                         const kp_zmtp_message *raw)
 {
-    gw_ports *ports = self->ports;
+    gw_ports *ports = context;
     kp_buffer_auto route = {0};
     kp_message_auto *message = NULL;
-    kp_status status = gw_frames_decode(frames, ports->signer, self->channel, &route, &message);
+    kp_status status = gw_frames_decode(raw, sender, ports->signer, channel, &route, &message);
     if (status) {
         count_dropped(ports, reason_for(status));
-        return;
+        return false;
     }
     gw_prompt_track(&ports->prompt, message);
-    ports->plan.handlers->message(ports->plan.context, message, kp_buffer_span(&route));
+    if (!ports->closed)
+        ports->plan.handlers->message(ports->plan.context, message, kp_buffer_span(&route));
+    return true;
 }
 
 /* Tells a client that its subscription is in force (protocol 5.5), as ipykernel does. */
@@ -92,11 +99,8 @@ static void welcome(gw_ports *ports)
 
 /* A first byte of one subscribes, and of zero unsubscribes. libzmq does the latter for a peer that
  * has gone, and passes on none that was not subscribed. */
-static void take_subscription(gw_ports *ports, zmsg_t *frames)
+static void take_subscription(gw_ports *ports, zframe_t *frame)
 {
-    zframe_t *frame = zmsg_first(frames);
-    if (!frame || !zframe_size(frame) || *zframe_data(frame) > 1)
-        return;
     bool was_watched = ports->subscribers;
     if (*zframe_data(frame))
         ports->subscribers++;
@@ -112,19 +116,13 @@ static void take_subscription(gw_ports *ports, zmsg_t *frames)
         end_input(ports);
 }
 
-static void receive(port *self)
+/* Receiving also makes libzmq take note of peers that came or went, on any channel. */
+static void receive(void *context, kp_channel channel)
 {
-    for (int i = 0; i < MESSAGES_PER_TURN && !self->ports->closed; i++) {
-        zmsg_t *frames = gw_frames_receive(self->socket, self->ports->plan.max_message_bytes);
-        if (!frames)
-            return;
-        if (self->channel == KP_IOPUB)
-            take_subscription(self->ports, frames);
-        else if (self->channel != KP_HEARTBEAT)
-            take_request(self, frames);
-        else if (zmsg_size(frames))
-            (void)zmsg_send(&frames, self->socket); /* A lost echo is what a heartbeat is for. */
-        zmsg_destroy(&frames);
+    gw_ports *ports = context;
+    for (zframe_t *frame; !ports->closed && (frame = zframe_recv(ports->each[channel].socket));) {
+        take_subscription(ports, frame);
+        zframe_destroy(&frame);
     }
 }
 
@@ -181,7 +179,9 @@ static bool send_backlog(port *self)
 
 static void free_ports(gw_ports *ports)
 {
+    gw_peers_destroy(&ports->peers);
     for (port *each = ports->each; each < ports->each + KP_CHANNELS; each++) {
+        gw_listener_destroy(&each->listener);
         gw_watch_stop(&each->watch);
         gw_timer_stop(&each->timer);
         gw_backlog_destroy(&each->backlog);
@@ -193,18 +193,33 @@ static void free_ports(gw_ports *ports)
     free(ports);
 }
 
+static void begin_turn(void *ports)
+{
+    ((gw_ports *)ports)->serving = true;
+}
+
+/* False if the ports are gone. */
+static bool end_turn(void *context)
+{
+    gw_ports *ports = context;
+    ports->serving = false;
+    if (!ports->closed)
+        return true;
+    free_ports(ports);
+    return false;
+}
+
 /* ZMQ_FD signals only changes, so whatever is left to do here gets a timer. */
 static void serve(void *context)
 {
     port *self = context;
     gw_ports *ports = self->ports;
-    ports->serving = true;
-    receive(self);
+    begin_turn(ports);
+    receive(ports, self->channel);
     bool more = !ports->closed && send_backlog(self);
-    ports->serving = false;
-    if (ports->closed)
-        free_ports(ports);
-    else if (gw_zeromq_get(self->socket, ZMQ_EVENTS) & ZMQ_POLLIN || more)
+    if (!end_turn(ports))
+        return;
+    if (gw_zeromq_get(self->socket, ZMQ_EVENTS) & ZMQ_POLLIN || more)
         gw_timer_start(&self->timer, 0);
     else if (self->blocked_since_us)
         gw_timer_start(&self->timer, is_stalled(self) ? STALLED_RETRY_MS : RETRY_MS);
@@ -216,12 +231,23 @@ static void on_ready(void *context, uint32_t events)
     serve(context);
 }
 
+static void on_accepted(void *context, int fd)
+{
+    port *self = context;
+    gw_peers_add(self->ports->peers, fd, self->channel, self->socket);
+}
+
 static bool open_port(port *self, gw_loop *loop, kp_connection *connection, gw_error *error)
 {
     const gw_ports_plan *plan = &self->ports->plan;
-    self->socket = gw_zeromq_bind(connection, self->channel, plan, error);
+    const gw_listener_plan listener = {loop, plan->first_port, plan->last_port, on_accepted, self};
+    self->listener = gw_listener_open(connection, self->channel, &listener, error);
+    if (!self->listener || self->channel == KP_HEARTBEAT)
+        return self->listener;
+    self->socket = gw_zeromq_bind(plan->zeromq, self->channel);
     if (!self->socket)
-        return false;
+        return gw_fail(error, 503, "cannot_bind", "Cannot make a ZeroMQ socket: %s.",
+                       zmq_strerror(errno));
     self->backlog = gw_backlog_new(GW_BACKLOG_BYTES + plan->max_message_bytes, plan->metrics);
     gw_timer_init(&self->timer, loop, serve, self);
     gw_timer_start(&self->timer, 0);
@@ -234,8 +260,17 @@ static bool open_port(port *self, gw_loop *loop, kp_connection *connection, gw_e
 gw_ports *gw_ports_open(gw_loop *loop, kp_connection *connection, const gw_ports_plan *plan,
                         gw_error *error)
 {
+    static const gw_peers_handlers handlers = {begin_turn, take_request, receive, count_dropped,
+                                               end_turn};
     gw_ports *ports = gw_alloc(sizeof *ports);
     ports->plan = *plan;
+    ports->peers = gw_peers_new(&(gw_peers_plan){.loop = loop,
+                                                 .zeromq = plan->zeromq,
+                                                 .shared_totals = plan->shared_totals,
+                                                 .admit_local_signers = plan->admit_local_signers,
+                                                 .max_message_bytes = plan->max_message_bytes,
+                                                 .handlers = &handlers,
+                                                 .context = ports});
     kp_status status = kp_signer_new(connection->scheme, kp_buffer_span(&connection->key),
                                      KP_REPLAY_WINDOW, &ports->signer);
     bool opened = !status || gw_fail(error, 400, "invalid_request", "Cannot sign with %s: %s.",
@@ -249,6 +284,24 @@ gw_ports *gw_ports_open(gw_loop *loop, kp_connection *connection, const gw_ports
     return ports;
 }
 
+void gw_ports_admit(gw_ports *ports, gw_principal principal)
+{
+    gw_peers_admit(ports->peers, principal);
+}
+
+static void flush_backlogs(gw_ports *ports)
+{
+    do {
+        for (port *each = ports->each; each < ports->each + KP_CHANNELS; each++) {
+            if (!each->socket)
+                continue;
+            (void)gw_zeromq_get(each->socket, ZMQ_EVENTS); /* Learns which peers have room. */
+            while (send_backlog(each))
+                continue;
+        }
+    } while (gw_peers_flush(ports->peers));
+}
+
 void gw_ports_close(gw_ports **ports_p, bool flush)
 {
     gw_ports *ports = *ports_p;
@@ -256,11 +309,8 @@ void gw_ports_close(gw_ports **ports_p, bool flush)
         return;
     *ports_p = NULL;
     ports->closed = true;
-    for (port *each = ports->each; flush && each < ports->each + KP_CHANNELS; each++) {
-        gw_zeromq_set(each->socket, ZMQ_LINGER, GW_STALL_MS);
-        while (send_backlog(each))
-            continue;
-    }
+    if (flush)
+        flush_backlogs(ports);
     if (!ports->serving)
         free_ports(ports);
 }
