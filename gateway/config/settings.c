@@ -89,7 +89,7 @@ const gw_setting gw_gateway_settings[] = {
     {"zeromq", &gw_switch_value, AT(zeromq), "yes",
      "let POST /v1/sessions/{id}/connection open ZeroMQ ports", 0, 0},
     {"zeromq_address", &gw_ip_value, AT(zeromq_address), "127.0.0.1",
-     "where those ports are bound; whoever reaches them can read a session's output", 0, 0},
+     "where those ports are bound; what crosses a network is not encrypted", 0, 0},
     {"zeromq_host", &gw_name_value, AT(zeromq_host), NULL,
      "the host that connection files name (default: that address)", 0, 0},
     {"zeromq_ports", &gw_ports_value, AT(zeromq_ports), "any",
