@@ -50,9 +50,10 @@ static json_t *kernel_variables(void)
     json_t *env = gw_must(json_object());
     for (char **each = environ; *each; each++) {
         const char *equals = strchr(*each, '=');
-        if (equals && !strncmp(*each, "KERNEL_", strlen("KERNEL_")))
-            json_object_setn_new(env, *each, (size_t)(equals - *each),
-                                 gw_json_text(kp_span_of(equals + 1)));
+        if (!equals || strncmp(*each, "KERNEL_", strlen("KERNEL_")) != 0)
+            continue;
+        gw_text_auto *name = gw_must(strndup(*each, (size_t)(equals - *each)));
+        json_object_set_new(env, name, gw_json_text(kp_span_of(equals + 1)));
     }
     return env;
 }

@@ -21,9 +21,10 @@ static json_t *describe_resources(const gw_request *request, const json_t *templ
     size_t i;
     json_array_foreach (json_object_get(template, "resources"), i, item) {
         const char *file = json_string_value(item);
-        json_object_setn_new(resources, file, (size_t)(extension_of(file) - file),
-                             json_sprintf("%s/kernelspecs/%s/%s", gw_request_base_path(request),
-                                          sb_json_text(template, "name"), file));
+        gw_text_auto *stem = gw_must(strndup(file, (size_t)(extension_of(file) - file)));
+        json_object_set_new(resources, stem,
+                            json_sprintf("%s/kernelspecs/%s/%s", gw_request_base_path(request),
+                                         sb_json_text(template, "name"), file));
     }
     return resources;
 }

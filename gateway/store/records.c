@@ -1,6 +1,7 @@
 #include "gateway/store/records.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "gateway/base/memory.h"
 #include "gateway/store/database.h"
@@ -71,8 +72,9 @@ static json_t *load_rows(gw_records *records, const char *kind, gw_error *error)
     while ((step = gw_database_step(database_of(records), load, error)) > 0) {
         kp_span id = gw_statement_column(load, 0), body = gw_statement_column(load, 1);
         json_t *record = json_loadb(body.data, body.size, JSON_ALLOW_NUL, NULL);
+        gw_text_auto *key = gw_must(strndup(id.data, id.size));
         /* Going on without it would have the gateway clear away what the record owns. */
-        if (json_object_setn_new(all, id.data, id.size, record) < 0) {
+        if (json_object_set_new(all, key, record) < 0) {
             gw_fail(error, 500, "storage_failed",
                     "The %s %.*s in " FILE_NAME " is damaged. Restore the file from a backup, or "
                     "delete that row of the table `records`.",

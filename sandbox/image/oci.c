@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -223,8 +224,12 @@ static int copy_environment(const json_t *config, json_t *env)
     size_t i;
     json_array_foreach (json_object_get(json_object_get(config, "config"), "Env"), i, setting) {
         const char *text = text_or_empty(setting), *equals = strchr(text, '=');
-        if (equals && equals > text &&
-            json_object_setn_new(env, text, (size_t)(equals - text), json_string(equals + 1)))
+        if (!equals || equals == text)
+            continue;
+        char *name = strndup(text, (size_t)(equals - text));
+        int result = json_object_set_new(env, name, json_string(equals + 1));
+        free(name);
+        if (result < 0)
             return -ENOMEM;
     }
     return 0;

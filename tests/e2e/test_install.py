@@ -1,6 +1,7 @@
 """What `cmake --install` puts in place. test_packages.py has the slower journeys."""
 
 import os
+import re
 import signal
 import subprocess
 from pathlib import Path
@@ -21,6 +22,15 @@ int main(void)
 
 def run(*command, **options):
     return subprocess.check_output(command, text=True, timeout=WAIT_S, **options)
+
+
+def test_nothing_needs_a_jansson_newer_than_2_13():
+    """Ubuntu 22.04 has that one."""
+    folders = ["gateway", "kernelproto", "notebooks", "sandbox"]
+    objects = [path for folder in folders for path in (BUILD / folder).rglob("*.o")]
+    needed = run("nm", "--undefined-only", *objects)
+    assert "json_object_set_new" in needed
+    assert not re.findall(r"json_object_(?:getn|setn|deln|iter_key_len)\w*", needed)
 
 
 @pytest.mark.client

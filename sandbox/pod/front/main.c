@@ -8,6 +8,7 @@
 #include <sodium.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -49,8 +50,11 @@ static json_t *image_env(void)
     json_t *env = json_object();
     for (char **entry = environ; *entry; entry++) {
         size_t size = strcspn(*entry, "=");
-        if ((*entry)[size] && strncmp(*entry, "KUBERNETES_", strlen("KUBERNETES_")) != 0)
-            json_object_setn_new(env, *entry, size, json_string(*entry + size + 1));
+        if (!(*entry)[size] || !strncmp(*entry, "KUBERNETES_", strlen("KUBERNETES_")))
+            continue;
+        char *name = strndup(*entry, size);
+        json_object_set_new(env, name, json_string(*entry + size + 1));
+        free(name);
     }
     json_object_del(env, SB_POD_LOCK_VARIABLE);
     json_object_del(env, "HOSTNAME");
