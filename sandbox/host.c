@@ -12,10 +12,12 @@
 #include <unistd.h>
 
 #include "sandbox/image/tree.h"
+#include "sandbox/smallfile.h"
 #include "sandbox/stage.h"
 
 /* runsc moves its standard streams to 256 and up. The rest is room to work in. */
 #define LEAST_OPEN_FILES 512
+#define APPARMOR_SETTING "apparmor_restrict_unprivileged_userns"
 
 static int find_runsc(const char *data_dir, sb_host *host, sb_error *error)
 {
@@ -54,6 +56,26 @@ static int find_runtime(const char *name, const char *data_dir, sb_host *host, s
     return sb_program_version(host->program, host->version, sizeof host->version, error);
 }
 
+/* Ubuntu has this setting from 23.10 on. It does not apply to root. */
+static bool apparmor_restricts_namespaces(void)
+{
+    char value[8];
+    return sb_smallfile_read("/proc/sys/kernel", APPARMOR_SETTING, value, sizeof value) == 0 &&
+           *value == '1';
+}
+
+static int explain_apparmor(int result, sb_error *error)
+{
+    char program[PATH_MAX];
+    return sb_fail(
+        error, result,
+        "AppArmor does not let this program use a user namespace (kernel." APPARMOR_SETTING
+        " is 1): start cellgate as root, or put the line `abi <abi/4.0>, profile "
+        "cellgate \"%s\" flags=(unconfined) { userns, }` in /etc/apparmor.d/cellgate and "
+        "run `sudo apparmor_parser -r /etc/apparmor.d/cellgate`",
+        realpath("/proc/self/exe", program) ? program : "/usr/bin/cellgate");
+}
+
 static int probe_namespaces(const sb_host *host, sb_error *error)
 {
     pid_t child = fork();
@@ -65,6 +87,8 @@ static int probe_namespaces(const sb_host *host, sb_error *error)
     int result = child < 0 || waitpid(child, &status, 0) < 0 ? -errno : -WEXITSTATUS(status);
     if (result == 0)
         return 0;
+    if (!host->root && (result == -EPERM || result == -EACCES) && apparmor_restricts_namespaces())
+        return explain_apparmor(result, error);
     return sb_fail(error, result, "cannot make user and mount namespaces (%s): %s",
                    strerror(-result),
                    host->root ? "in a container, grant what docs/install.md lists"
