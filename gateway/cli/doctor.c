@@ -13,6 +13,7 @@
 
 #include "gateway/base/fields.h"
 #include "gateway/base/memory.h"
+#include "gateway/cli/selftest.h"
 #include "gateway/cli/verbs.h"
 #include "gateway/config/config.h"
 #include "sandbox/host.h"
@@ -28,6 +29,7 @@ typedef enum { PASSED, WARNING, FAILED } verdict;
 typedef struct {
     json_t *checks;
     verdict worst;
+    bool as_json; /* Otherwise each check is printed as it ends. */
 } report;
 
 __attribute__((format(printf, 4, 5))) static void note(report *self, const char *name,
@@ -44,38 +46,43 @@ __attribute__((format(printf, 4, 5))) static void note(report *self, const char 
                                             "message", gw_json_text(kp_span_of(message)))));
     if (outcome > self->worst)
         self->worst = outcome;
+    if (!self->as_json) {
+        printf("%-8s %-17s %s\n", words[outcome], name, message);
+        fflush(stdout);
+    }
 }
 
-static void check_host(report *self, const gw_config *config)
+static void check_host(report *self, const gw_config *config, sb_host *host)
 {
-    sb_host host;
     sb_error error;
-    if (sb_host_probe(config->runtime, config->data_dir, &host, &error) < 0) {
+    if (sb_host_probe(config->runtime, config->data_dir, host, &error) < 0) {
         note(self, "runtime", FAILED, "%s", error.text);
         return;
     }
-    if (host.runtime->isolates)
-        note(self, "runtime", PASSED, "%s, version %s", host.program, host.version);
+    if (host->runtime->isolates)
+        note(self, "runtime", PASSED, "%s, version %s", host->program, host->version);
     else
         note(self, "runtime", WARNING,
              "under %s, code runs on this machine's own kernel: use the runtime runsc for code "
              "that you do not trust",
-             host.program);
-    if (host.cgroups.version)
+             host->program);
+    if (*host->outdated.text)
+        note(self, "security fixes", WARNING, "%s", host->outdated.text);
+    if (host->cgroups.version)
         note(self, "cgroups", PASSED, "version %d: memory and CPU limits, and pause",
-             host.cgroups.version);
+             host->cgroups.version);
     else
         note(self, "cgroups", WARNING, "no memory or CPU limit, and no pause: %s",
-             host.no_cgroups.text);
-    if (*host.mke2fs)
+             host->no_cgroups.text);
+    if (*host->mke2fs)
         note(self, "volumes", PASSED, "workspaces have a disk limit");
     else
-        note(self, "volumes", WARNING, "no disk limit: %s", host.no_volumes.text);
-    if (host.checkpoints)
+        note(self, "volumes", WARNING, "no disk limit: %s", host->no_volumes.text);
+    if (host->checkpoints)
         note(self, "checkpoints", PASSED, "quick starts, hibernation, fork and snapshots");
     else
         note(self, "checkpoints", WARNING, "no hibernation, fork or snapshots: %s",
-             host.no_checkpoints.text);
+             host->no_checkpoints.text);
 }
 
 static void check_user(report *self, const gw_config *config)
@@ -142,6 +149,11 @@ static void check_template(report *self, const char *data_dir, const gw_template
     sb_image_close(&image);
 }
 
+static void note_step(void *self, const char *step, bool passed, const char *message)
+{
+    note(self, step, passed ? PASSED : FAILED, "%s", message);
+}
+
 static void examine(report *self, int argc, char **argv)
 {
     gw_error error;
@@ -150,42 +162,35 @@ static void examine(report *self, int argc, char **argv)
         note(self, "settings", FAILED, "%s", error.message);
         return;
     }
-    check_host(self, config);
+    sb_host host = {0};
+    check_host(self, config, &host);
     check_user(self, config);
     if (config->state_dir)
         check_state_folder(self, config->state_dir);
     for (size_t i = 0; i < config->template_count; i++)
         check_template(self, config->data_dir, &config->templates[i]);
-}
-
-static void print_table(const report *self)
-{
-    static const char *const endings[] = {"All is well.",
-                                          "cellgate can serve, with the lacks marked \"warning\".",
-                                          "Mend what is marked \"failed\"."};
-    const json_t *check;
-    size_t i;
-    json_array_foreach (self->checks, i, check)
-        printf("%-8s %-17s %s\n", sb_json_text(check, "status"), sb_json_text(check, "name"),
-               sb_json_text(check, "message"));
-    printf("\n%s\n", endings[self->worst]);
+    if (self->worst != FAILED)
+        gw_selftest_run(config, &host, note_step, self);
 }
 
 static int run(int argc, char **argv)
 {
+    static const char *const endings[] = {"All is well.",
+                                          "cellgate can serve. Read the warnings above.",
+                                          "cellgate will not work until the failure is fixed."};
     int kept = 0;
     for (int i = 0; i < argc; i++)
         if (strcmp(argv[i], "--json") != 0)
             argv[kept++] = argv[i];
     json_auto_t *checks = gw_must(json_array());
-    report self = {.checks = checks};
+    report self = {.checks = checks, .as_json = kept < argc};
     examine(&self, kept, argv);
-    if (kept == argc) {
-        print_table(&self);
-    } else {
+    if (self.as_json) {
         json_auto_t *document = json_pack("{sbsO}", "ok", self.worst != FAILED, "checks", checks);
         json_dumpf(document, stdout, JSON_INDENT(2));
         putchar('\n');
+    } else {
+        printf("\n%s\n", endings[self.worst]);
     }
     return self.worst == FAILED ? EXIT_FAILURE : EXIT_SUCCESS;
 }
@@ -198,11 +203,14 @@ static const gw_option options[] = {
 
 const gw_verb gw_verb_doctor = {
     .name = "doctor",
-    .summary = "Check this machine, and say how to mend what it lacks",
+    .summary = "Check this machine, and try a sandbox on it",
     .synopsis = "[--json] [SERVE FLAGS]",
     .description = "Run it as the user who starts the gateway, with the same flags. It checks the "
                    "settings, the runtime, cgroups, disk limits, checkpoints, the account, the "
-                   "state folder and each template's image.\n"
+                   "state folder and each template's image. If none of those fails, it starts a "
+                   "sandbox of the default template, runs a cell, and pauses, saves and restores "
+                   "the sandbox. That takes a temporary gateway with a folder in $TMPDIR or "
+                   "/var/tmp, so a gateway that is running is not disturbed.\n"
                    "The exit code is 1 if a check failed. A warning is something that the gateway "
                    "runs without.",
     .options = options,

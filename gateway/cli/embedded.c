@@ -36,16 +36,27 @@ static char **environment_with(char *assignment)
     return variables;
 }
 
+static char **arguments_with(gw_embedded *self, char *const *flags)
+{
+    /* Preloading would only make a cold kernel import what the code may not need. */
+    char *fixed[] = {"cellgate", "serve",      "--ephemeral", "--listen=127.0.0.1:0",
+                     "--pool=0", "--preload=", "--state-dir", self->state_dir};
+    size_t fixed_count = sizeof fixed / sizeof *fixed, count = 0;
+    while (flags[count])
+        count++;
+    char **argv = (char **)gw_alloc((fixed_count + count + 1) * sizeof *argv);
+    for (size_t i = 0; i < fixed_count + count; i++)
+        argv[i] = i < fixed_count ? fixed[i] : flags[i - fixed_count];
+    return argv;
+}
+
 /* Zero or an errno. */
-static int spawn(gw_embedded *self, int output)
+static int spawn(gw_embedded *self, char *const *flags, int output)
 {
     char assignment[sizeof self->token + 16];
     snprintf(assignment, sizeof assignment, "CELLGATE_TOKEN=%s", self->token);
     char **variables = environment_with(assignment);
-    /* Preloading would only make a cold kernel import what the code may not need. */
-    char *argv[] = {"cellgate", "serve",      "--ephemeral", "--listen=127.0.0.1:0",
-                    "--pool=0", "--preload=", "--state-dir", self->state_dir,
-                    NULL};
+    char **argv = arguments_with(self, flags);
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     posix_spawn_file_actions_adddup2(&actions, output, STDOUT_FILENO);
@@ -59,6 +70,7 @@ static int spawn(gw_embedded *self, int output)
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     free((void *)variables);
+    free((void *)argv);
     return result;
 }
 
@@ -95,13 +107,11 @@ static bool fail_with_log(const gw_embedded *self, gw_error *error)
         pread(self->log, tail, sizeof tail, end > LOG_TAIL_BYTES ? end - LOG_TAIL_BYTES : 0);
     while (size > 0 && tail[size - 1] == '\n')
         size--;
-    return gw_fail(error, 503, "unreachable",
-                   "no gateway is running, and one could not be started. Set CELLGATE_URL, or see "
-                   "`cellgate doctor`.\n%.*s",
-                   size > 0 ? (int)size : 0, tail);
+    return size > 0 ? gw_fail(error, 503, "unreachable", "%.*s", (int)size, tail)
+                    : gw_fail(error, 503, "unreachable", "it did not listen, and gave no reason");
 }
 
-static bool start(gw_embedded *self, gw_error *error)
+static bool start(gw_embedded *self, char *const *flags, gw_error *error)
 {
     unsigned char secret[(sizeof self->token - 1) / 2];
     randombytes_buf(secret, sizeof secret);
@@ -119,19 +129,31 @@ static bool start(gw_embedded *self, gw_error *error)
     if (self->log < 0 || pipe2(ends, O_CLOEXEC) < 0)
         return gw_fail(error, 500, "io_error", "cannot start a gateway: %m");
     self->output = ends[0];
-    int result = spawn(self, ends[1]);
+    int result = spawn(self, flags, ends[1]);
     close(ends[1]);
     if (result != 0)
         return gw_fail(error, 500, "io_error", "cannot start a gateway: %s", strerror(result));
     return read_url(self) || fail_with_log(self, error);
 }
 
-gw_embedded *gw_embedded_start(gw_error *error)
+gw_embedded *gw_embedded_start_with(char *const *flags, gw_error *error)
 {
     gw_embedded *self = gw_alloc(sizeof *self);
     self->output = self->log = -1;
-    if (!start(self, error))
+    if (!start(self, flags, error))
         gw_embedded_stop(&self);
+    return self;
+}
+
+gw_embedded *gw_embedded_start(gw_error *error)
+{
+    gw_error cause;
+    gw_embedded *self = gw_embedded_start_with((char *[]){NULL}, &cause);
+    if (!self)
+        gw_fail(error, cause.status, cause.code,
+                "no gateway is running, and one could not be started. Set CELLGATE_URL, or see "
+                "`cellgate doctor`.\n%s",
+                cause.message);
     return self;
 }
 

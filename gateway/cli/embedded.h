@@ -15,5 +15,7 @@ typedef struct {
 
 /* Returns once it listens. NULL with an error that quotes what the child said. */
 gw_embedded *gw_embedded_start(gw_error *error);
+/* The same with more flags of `cellgate serve`, which end with NULL. The error has no advice. */
+gw_embedded *gw_embedded_start_with(char *const *flags, gw_error *error);
 /* Ends its sessions, and waits for it. */
 void gw_embedded_stop(gw_embedded **embedded_p);

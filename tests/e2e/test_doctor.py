@@ -1,5 +1,6 @@
-"""`cellgate doctor` finds each lack and names its mend."""
+"""`cellgate doctor` tries a sandbox, and says what is wrong and how to fix it."""
 
+import functools
 import json
 import shutil
 import subprocess
@@ -7,7 +8,16 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from harness import CELLGATE, clean_environment
+from harness import CELLGATE, WAIT_S, clean_environment
+
+STEPS = [
+    "start gateway",
+    "start sandbox",
+    "run cell",
+    "pause sandbox",
+    "save sandbox",
+    "restore sandbox",
+]
 
 
 def doctor(*flags, env=None, program=CELLGATE, **options):
@@ -23,11 +33,55 @@ def doctor(*flags, env=None, program=CELLGATE, **options):
     return report["ok"], {check["name"]: check for check in report["checks"]}
 
 
-def test_this_machine_passes_and_nothing_is_made(tmp_path):
-    ok, checks = doctor("--state-dir", tmp_path / "a/b", "--user", "daemon")
+def steps_of(checks):
+    return {name: check["status"] for name, check in checks.items() if name in STEPS}
+
+
+@pytest.fixture
+def folder():
+    """The gateway gives up root, so pytest's private folders are of no use to it."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as path:
+        Path(path).chmod(0o755)
+        yield Path(path)
+
+
+@functools.cache
+def real_runsc():
+    return doctor("--image", "absent")[1]["runtime"]["message"].split(",")[0]
+
+
+def runsc_with(folder, line):
+    """The environment for a runsc that first runs a line of shell."""
+    wrapper = folder / "runsc"
+    wrapper.write_text(f'#!/bin/sh\n{line}\nexec {real_runsc()} "$@"\n')
+    wrapper.chmod(0o755)
+    return {"CELLGATE_RUNSC": str(wrapper)}
+
+
+def test_this_machine_passes_beside_a_gateway_and_nothing_is_left(session, folder):
+    gateway = session.client
+    session.run("x = 1")
+    flags = ["--listen", gateway.url.removeprefix("http://"), "--base-path", "/a", "--code", "1/0"]
+    flags += ["--state-dir", folder / "a/b", "--user", "daemon"]
+    ok, checks = doctor(*flags, env={"TMPDIR": str(folder)})
+    checks.pop("security fixes", None)
     assert ok and {check["status"] for check in checks.values()} == {"ok"}
     assert {"runtime", "cgroups", "volumes", "checkpoints", "template python3"} <= set(checks)
-    assert not list(tmp_path.iterdir())
+    assert list(steps_of(checks)) == STEPS
+    assert not list(folder.iterdir())
+    assert session.value("x") == 1
+
+
+@pytest.mark.parametrize(
+    "verb, step",
+    [("run", "start sandbox"), ("checkpoint", "save sandbox"), ("restore", "restore sandbox")],
+)
+def test_the_step_that_fails_is_named_with_its_cause(folder, verb, step):
+    line = f'case " $* " in *" {verb} "*) echo "cannot {verb} today" >&2; exit 1; esac'
+    ok, checks = doctor(env=runsc_with(folder, line) | {"TMPDIR": str(folder)})
+    assert not ok and f"cannot {verb} today" in checks[step]["message"]
+    assert steps_of(checks) == dict.fromkeys(STEPS[: STEPS.index(step)], "ok") | {step: "failed"}
+    assert [each.name for each in folder.iterdir()] == ["runsc"]
 
 
 def test_people_get_a_table():
@@ -54,13 +108,14 @@ def test_a_lack_fails_with_its_mend(flags, env, name, mend):
     assert [each for each in checks if checks[each]["status"] == "failed"] == [name]
 
 
-def test_an_old_runsc_is_a_warning(tmp_path):
-    runsc = tmp_path / "runsc"
-    runsc.write_text("#!/bin/sh\necho runsc version 0.0~20221219.0\n")
-    runsc.chmod(0o755)
-    ok, checks = doctor(env={"CELLGATE_RUNSC": str(runsc)})
+def test_an_old_runsc_is_a_warning(folder):
+    line = '[ "$1" != --version ] || exec echo runsc version 0.0~20221219.0'
+    ok, checks = doctor(env=runsc_with(folder, line))
     assert ok and checks["checkpoints"]["status"] == "warning"
     assert "20240729" in checks["checkpoints"]["message"]
+    assert checks["security fixes"]["status"] == "warning"
+    assert "install a current one" in checks["security fixes"]["message"]
+    assert list(steps_of(checks)) == STEPS[:-2]
 
 
 def test_an_ordinary_user_is_told_what_needs_root():
@@ -71,3 +126,20 @@ def test_an_ordinary_user_is_told_what_needs_root():
     assert ok
     for name in ("cgroups", "volumes"):
         assert checks[name]["status"] == "warning" and "as root" in checks[name]["message"]
+    assert list(steps_of(checks)) == [step for step in STEPS if step != "pause sandbox"]
+
+
+@pytest.mark.parametrize("restricted", [0, 1])
+def test_apparmor_is_named_when_it_restricts_user_namespaces(folder, restricted):
+    """A chroot refuses user namespaces, and a tmpfs has Ubuntu's setting."""
+    program = shutil.copy(CELLGATE, folder)
+    script = f"""set -e
+        mount -t tmpfs tmpfs /proc/sys/kernel
+        echo {restricted} >/proc/sys/kernel/apparmor_restrict_unprivileged_userns
+        mount --rbind / /mnt
+        exec chroot --userspec=nobody /mnt {program} serve --ephemeral --listen 127.0.0.1:0"""
+    command = ["unshare", "--mount", "--propagation=private", "sh", "-c", script]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=WAIT_S)
+    assert done.returncode == 1 and "namespace" in done.stderr
+    assert ("AppArmor" in done.stderr) == bool(restricted)
+    assert (f'"{program}" flags=(unconfined) {{ userns, }}' in done.stderr) == bool(restricted)
