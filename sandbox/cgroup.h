@@ -18,7 +18,9 @@ typedef struct {
 } sb_cgroup;
 
 /* Finds the cgroup below which this process can make others. In version 2, a process that has its
- * cgroup to itself moves to a leaf below, as the kernel demands. */
+ * cgroup to itself moves to a leaf below, as the kernel demands. Under systemd the home is
+ * in a delegated unit: this process's own, or else a new scope that lasts as long as the process.
+ */
 int sb_cgroup_find_home(sb_cgroup *out, sb_error *error);
 sb_cgroup sb_cgroup_below(const sb_cgroup *home, const char *id);
 

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include "sandbox/cgroup.h"
+#include "sandbox/scope.h"
 #include "sandbox/smallfile.h"
 
 #define LEAF "cellgate-gateway"
@@ -27,11 +28,11 @@ static bool has_word(const char *list, const char *word)
     return false;
 }
 
-/* `controller` is NULL for version 2. */
-static bool read_own_path(const char *controller, char out[SB_CGROUP_PATH_SIZE])
+/* `process` is its folder in /proc, and `controller` is NULL for version 2. */
+static bool read_path(const char *process, const char *controller, char out[SB_CGROUP_PATH_SIZE])
 {
     char text[8192], *rest = text;
-    if (sb_smallfile_read("/proc/self", "cgroup", text, sizeof text) < 0)
+    if (sb_smallfile_read(process, "cgroup", text, sizeof text) < 0)
         return false;
     for (char *line; (line = strsep(&rest, "\n"));) {
         strsep(&line, ":");
@@ -42,11 +43,12 @@ static bool read_own_path(const char *controller, char out[SB_CGROUP_PATH_SIZE])
     return false;
 }
 
-/* Gives our own cgroup's folder, and the length of the mount point at its start, or zero. */
-static size_t find_own_folder(const char *controller, char out[SB_CGROUP_PATH_SIZE])
+/* Gives a process's cgroup, and the length of the mount point at its start, or zero. */
+static size_t find_folder(const char *process, const char *controller,
+                          char out[SB_CGROUP_PATH_SIZE])
 {
     char own[SB_CGROUP_PATH_SIZE], line[4096], root[512], point[512], type[32], options[512];
-    FILE *mounts = read_own_path(controller, own) ? fopen("/proc/self/mountinfo", "re") : NULL;
+    FILE *mounts = read_path(process, controller, own) ? fopen("/proc/self/mountinfo", "re") : NULL;
     size_t found = 0;
     while (mounts && !found && fgets(line, sizeof line, mounts)) {
         const char *tail = strstr(line, " - ");
@@ -84,49 +86,80 @@ static int try_home(const sb_cgroup *home)
     return result;
 }
 
-static void leave_for_leaf(const char *folder)
+static void move_to_leaf(const char *folder, pid_t pid)
 {
     char members[64], alone[32];
-    snprintf(alone, sizeof alone, "%d\n", getpid());
+    snprintf(alone, sizeof alone, "%d\n", pid);
     if (sb_smallfile_read(folder, "cgroup.procs", members, sizeof members) < 0 ||
         strcmp(members, alone) != 0)
         return;
     sb_path leaf = sb_path_of("%s/" LEAF, folder);
     if (mkdir(leaf.text, 0755) == 0 || errno == EEXIST)
-        (void)sb_smallfile_set(leaf.text, "cgroup.procs", "0"); /* Else an ancestor is tried. */
+        /* After a failure the folder is found to be of no use. */
+        (void)sb_smallfile_set(leaf.text, "cgroup.procs", "%d", pid);
 }
 
 /* A cgroup of version 2 that has processes cannot have limited children, so this climbs until it
- * finds one without. */
-static int find_unified_home(char *folder, size_t mount_size, sb_cgroup *home)
+ * finds one without, as far as the first `top_size` bytes of `folder`. `pid` is in `folder`. */
+static int climb(char *folder, size_t top_size, pid_t pid, sb_cgroup *home, sb_error *error)
 {
     if (strcmp(strrchr(folder, '/'), "/" LEAF) != 0)
-        leave_for_leaf(folder);
+        move_to_leaf(folder, pid);
     for (home->version = 2;; *strrchr(folder, '/') = 0) {
         for (int i = 0; i < SB_CONTROLLERS; i++)
             snprintf(home->folders[i], SB_CGROUP_PATH_SIZE, "%s", folder);
         int result = sb_smallfile_set(folder, "cgroup.subtree_control", "+memory +cpu +pids");
         if (result == 0)
             result = try_home(home);
-        if (result == 0 || strlen(folder) <= mount_size)
-            return result;
+        if (result == 0)
+            return 0;
+        if (strlen(folder) <= top_size)
+            return sb_fail_call(error, result, "cannot make a cgroup below %s", folder);
     }
+}
+
+/* The scope is for the rest of this process's life, so its lifeline is never closed. */
+static int make_scope_home(sb_cgroup *home, sb_error *error)
+{
+    sb_scope scope;
+    int result = sb_scope_start(&scope, error);
+    if (result < 0)
+        return result;
+    char folder[SB_CGROUP_PATH_SIZE];
+    result = find_folder(sb_path_of("/proc/%d", scope.holder).text, NULL, folder)
+                 ? climb(folder, strlen(folder), scope.holder, home, error)
+                 : sb_fail(error, -ENOENT, "cannot find the cgroup of systemd's new scope");
+    if (result < 0)
+        sb_scope_abandon(&scope);
+    return result;
+}
+
+static int find_unified_home(char *folder, size_t mount_size, sb_cgroup *home, sb_error *error)
+{
+    if (!sb_systemd_is_running())
+        return climb(folder, mount_size, getpid(), home, error);
+    size_t unit_size = sb_delegated_prefix(folder);
+    return unit_size && climb(folder, unit_size, getpid(), home, error) == 0
+               ? 0
+               : make_scope_home(home, error);
 }
 
 int sb_cgroup_find_home(sb_cgroup *out, sb_error *error)
 {
     sb_cgroup home = {.version = 1};
     int found = 0;
-    while (found < SB_CONTROLLERS && find_own_folder(controller_names[found], home.folders[found]))
+    while (found < SB_CONTROLLERS &&
+           find_folder("/proc/self", controller_names[found], home.folders[found]))
         found++;
     char folder[SB_CGROUP_PATH_SIZE];
-    size_t mount_size = found ? 0 : find_own_folder(NULL, folder);
+    size_t mount_size = found ? 0 : find_folder("/proc/self", NULL, folder);
     if (found < SB_CONTROLLERS && !mount_size)
         return sb_fail(error, -ENOENT, "the cgroup controller %s is not mounted",
                        controller_names[found]);
-    int result = found ? try_home(&home) : find_unified_home(folder, mount_size, &home);
-    if (result < 0)
-        return sb_fail_call(error, result, "cannot make a cgroup below %s", home.folders[0]);
-    *out = home;
-    return 0;
+    int result = found ? try_home(&home) : find_unified_home(folder, mount_size, &home, error);
+    if (result == 0)
+        *out = home;
+    else if (found)
+        sb_fail_call(error, result, "cannot make a cgroup below %s", home.folders[0]);
+    return result;
 }
