@@ -8,9 +8,9 @@
 #define READ_BYTES ((size_t)64 << 10)
 /* Past this, the one that was admitted first must ask or sign again. */
 #define MAX_PRINCIPALS 64
-/* Of all ports together. The oldest is closed first, so idle ones cannot keep a client out. */
-#define MAX_CANDIDATES 32
-#define MAX_CANDIDATE_BYTES ((size_t)1 << 20)
+/* Of all ports together. A new one replaces an old one, so idle ones cannot keep a client out. */
+#define MAX_CANDIDATES 128
+#define MAX_CANDIDATE_BYTES ((size_t)256 << 10)
 /* Of a heartbeat or a subscription. */
 #define MAX_UNSIGNED_BYTES 8192
 /* The unfinished messages of all peers may be as large as this many largest ones. */
@@ -87,10 +87,30 @@ static bool is_admitted(const gw_peers *peers, gw_principal principal)
     return false;
 }
 
+/* A candidate that cannot sign on its channel is greeted, but not read until its principal is
+ * admitted. Closing it would not do: a client would send its first cell before it had connected
+ * again, and miss the output. */
+static bool is_waiting(const peer *self)
+{
+    return !self->admitted && self->channel != KP_SHELL && self->channel != KP_CONTROL &&
+           !is_admitted(self->owner, self->principal);
+}
+
+static void watch_socket(peer *self)
+{
+    gw_watch_change(&self->watch, (uint32_t)(is_waiting(self) ? EPOLLRDHUP : EPOLLIN) |
+                                      (self->outbound.bytes.size ? (uint32_t)EPOLLOUT : 0));
+}
+
 void gw_peers_admit(gw_peers *peers, gw_principal principal)
 {
-    if (principal.kind != GW_PRINCIPAL_UNKNOWN && !is_admitted(peers, principal))
-        peers->principals[peers->next_principal++ % MAX_PRINCIPALS] = principal;
+    if (principal.kind == GW_PRINCIPAL_UNKNOWN || is_admitted(peers, principal))
+        return;
+    peers->principals[peers->next_principal++ % MAX_PRINCIPALS] = principal;
+    peer *each;
+    LIST_FOREACH (each, &peers->all, link)
+        if (!each->admitted)
+            watch_socket(each);
 }
 
 static bool admit_peer(peer *self)
@@ -126,11 +146,10 @@ static bool send_output(peer *self)
         kp_zmtp_write_due(self->reader, &self->outbound.bytes);
     if (gw_outbound_send(&self->outbound, self->queue, self->fd) < 0)
         return false;
+    watch_socket(self);
     /* While the socket is full the queue is not read, so its descriptor would stay ready. */
-    bool full = self->outbound.bytes.size;
-    gw_watch_change(&self->watch, EPOLLIN | (full ? EPOLLOUT : 0));
     if (self->queue)
-        gw_watch_change(&self->queue_watch, full ? 0 : EPOLLIN);
+        gw_watch_change(&self->queue_watch, self->outbound.bytes.size ? 0 : EPOLLIN);
     return true;
 }
 
@@ -193,6 +212,8 @@ static bool count_unfinished(peer *self)
 
 static bool take_input(peer *self)
 {
+    if (is_waiting(self))
+        return refuse(self->owner, "not_admitted"); /* It has hung up. */
     char bytes[READ_BYTES];
     ssize_t size = recv(self->fd, bytes, sizeof bytes, 0);
     if (size <= 0)
@@ -226,19 +247,27 @@ static void on_ready(void *context, uint32_t events)
         close_peer(self);
 }
 
-static bool may_be_candidate(const gw_peers *peers, gw_principal principal, kp_channel channel)
+static bool may_be_candidate(const gw_peers *peers, gw_principal principal)
 {
-    return (channel == KP_SHELL || channel == KP_CONTROL) &&
-           (principal.kind == GW_PRINCIPAL_ADDRESS ||
-            (principal.kind == GW_PRINCIPAL_USER && peers->plan.admit_local_signers));
+    return principal.kind == GW_PRINCIPAL_ADDRESS ||
+           (principal.kind == GW_PRINCIPAL_USER && peers->plan.admit_local_signers);
 }
 
-static void close_oldest_candidate(const gw_peer_totals *totals)
+/* Closes the oldest of the principal that has the most, so that none can push the others out. */
+static void close_one_candidate(const gw_peer_totals *totals)
 {
-    peer *oldest = LIST_FIRST(&totals->candidates);
-    while (LIST_NEXT(oldest, candidate_link))
-        oldest = LIST_NEXT(oldest, candidate_link);
-    close_peer(oldest);
+    peer *each, *other, *chosen = NULL;
+    size_t most = 0;
+    LIST_FOREACH (each, &totals->candidates, candidate_link) {
+        size_t count = 0;
+        LIST_FOREACH (other, &totals->candidates, candidate_link)
+            count += gw_principal_equals(each->principal, other->principal);
+        if (count >= most) {
+            most = count;
+            chosen = each;
+        }
+    }
+    close_peer(gw_must(chosen));
 }
 
 static bool greet(peer *self)
@@ -254,14 +283,13 @@ void gw_peers_add(gw_peers *peers, int fd, kp_channel channel, void *bound)
 {
     gw_principal principal = gw_principal_of_peer(fd);
     bool admitted = is_admitted(peers, principal);
-    /* A ZeroMQ client connects again by itself, so it gets in once its principal has signed. */
-    if (!admitted && !may_be_candidate(peers, principal, channel)) {
+    if (!admitted && !may_be_candidate(peers, principal)) {
         refuse(peers, "not_admitted");
         close(fd);
         return;
     }
     if (!admitted && peers->totals->candidate_count >= MAX_CANDIDATES)
-        close_oldest_candidate(peers->totals);
+        close_one_candidate(peers->totals);
     peer *self = gw_alloc(sizeof *self);
     *self = (peer){.owner = peers,
                    .principal = principal,

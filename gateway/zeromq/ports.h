@@ -4,7 +4,7 @@
  *
  * Jupyter's key signs messages but does not hide them, so only admitted principals are served. One
  * that is not admitted may send a single message on shell or control, and is admitted if that is
- * signed with the key. */
+ * signed with the key. Its other sockets wait until then. */
 #pragma once
 
 #include "gateway/base/error.h"

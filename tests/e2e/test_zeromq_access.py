@@ -10,6 +10,7 @@ import subprocess
 import sys
 
 import pytest
+import test_zeromq
 import zmq
 from footprint import libc
 from frontend import confine_jupyter, install, kernel, output
@@ -90,6 +91,15 @@ def can_subscribe(file, user="root"):
         return receive_until(peer, b"iopub_welcome")
 
 
+def is_served(file, user="root"):
+    """Needs no time-out: a socket that is served answers a PING before it sees the end."""
+    with dial(file, "iopub_port", user) as peer:
+        if greet(peer, b"SUB"):
+            peer.sendall(frame(b"\x01") + frame(b"\x04PING\0\0", COMMAND))
+            peer.shutdown(socket.SHUT_WR)
+        return receive_until(peer, b"PONG")
+
+
 def is_cut_off(peer, pieces):
     try:
         for piece in pieces:
@@ -101,12 +111,16 @@ def is_cut_off(peer, pieces):
 
 def test_only_the_user_who_asked_can_read_the_output(session):
     file = ask_as(OWNER, session)
-    assert not can_subscribe(file, STRANGER)
+    assert not is_served(file, STRANGER)
     # The gateway runs as this account, which other services may share.
-    assert not can_subscribe(file, "nobody")
-    assert can_subscribe(file, OWNER)
-    assert run_as(OWNER, sys.executable, "-c", CLIENT, json.dumps(file)) == "42\n"
-    assert not can_subscribe(file, STRANGER)
+    assert not is_served(file, "nobody")
+    assert is_served(file, OWNER)
+    with dial(file, "iopub_port", STRANGER) as peer:
+        assert greet(peer, b"SUB")
+        peer.sendall(frame(b"\x01"))
+        assert run_as(OWNER, sys.executable, "-c", CLIENT, json.dumps(file)) == "42\n"
+        peer.shutdown(socket.SHUT_WR)
+        assert not receive_until(peer, b"<IDS|MSG>")
 
 
 def test_another_user_is_admitted_by_signing_with_the_key(session):
@@ -116,10 +130,20 @@ def test_another_user_is_admitted_by_signing_with_the_key(session):
         assert greet(peer, b"DEALER")
         parts = [b"<IDS|MSG>", b"0" * 64, b"{}", b"{}", b"{}"]
         peer.sendall(b"".join(frame(part, MORE) for part in parts) + frame(b"{}"))
-        assert not can_subscribe(file, STRANGER)
+        assert not is_served(file, STRANGER)
         assert peer.recv(1) == b""
-    assert run_as(STRANGER, sys.executable, "-c", CLIENT, json.dumps(file)) == "42\n"
-    assert can_subscribe(file, STRANGER)
+    with dial(file, "iopub_port", STRANGER) as early:
+        assert greet(early, b"SUB")
+        early.sendall(frame(b"\x01"))
+        assert run_as(STRANGER, sys.executable, "-c", CLIENT, json.dumps(file)) == "42\n"
+        assert receive_until(early, b"print(6 * 7)")
+
+
+@pytest.mark.client
+def test_jupyter_console_works_with_a_file_that_another_user_asked_for(session, tmp_path):
+    file = ask_as(OWNER, session)
+    assert not is_served(file)
+    test_zeromq.test_jupyter_console(session, file, tmp_path)
 
 
 @pytest.mark.parametrize("transport", ["tcp", "ipc"])
@@ -168,6 +192,12 @@ def test_an_endless_message_is_cut_off(file, user, size):
     for port, kind in zip(PORTS, [b"DEALER"] * 3 + [b"SUB", b"REQ"], strict=True):
         with dial(file, port, user) as peer:
             greet(peer, kind)
+            if user == STRANGER and port not in PORTS[:2]:
+                # Here a stranger is not read at all, so the socket's buffer fills.
+                peer.setblocking(False)
+                with pytest.raises(BlockingIOError):
+                    peer.sendall(piece * 64)
+                continue
             assert is_cut_off(peer, [piece] * 64), port
 
 
@@ -199,10 +229,14 @@ def test_subscriptions_are_limited(file, topics, allowed):
 def test_a_stranger_holds_few_descriptors_and_keeps_nobody_out(small, file):
     before = small.client.descriptors()
     with contextlib.ExitStack() as stack:
+        early = stack.enter_context(dial(file, "iopub_port", OWNER))
+        assert greet(early, b"SUB")
+        early.sendall(frame(b"\x01"))
         for port in PORTS * 100:
             greet(stack.enter_context(dial(file, port, STRANGER)), b"DEALER")
-        assert small.client.descriptors() - before <= 32
+        assert small.client.descriptors() - before <= 128
         assert run_as(OWNER, sys.executable, "-c", CLIENT, json.dumps(file)) == "42\n"
+        assert receive_until(early, b"print(6 * 7)")
 
 
 def test_the_owners_connections_are_limited(small, file):
@@ -262,10 +296,10 @@ def test_another_machine_is_admitted_by_signing(other_machine, start_gateway, ad
     gateway = start_gateway("--zeromq-address", address, "--zeromq-host", "192.0.2.1")
     file = gateway.create().act("connection")
     for local in ["192.0.2.1", "::1"] if address == "::" else ["192.0.2.1"]:
-        assert not can_subscribe(file | {"ip": local}, STRANGER)
+        assert not is_served(file | {"ip": local}, STRANGER)
         assert can_subscribe(file | {"ip": local})
     with other_machine:
-        assert not can_subscribe(file)
+        assert not is_served(file)
         assert run_as(OWNER, sys.executable, "-c", CLIENT, json.dumps(file)) == "42\n"
         assert can_subscribe(file)
-    assert not can_subscribe(file, STRANGER)
+    assert not is_served(file, STRANGER)

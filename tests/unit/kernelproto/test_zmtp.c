@@ -126,6 +126,26 @@ TEST(a_wrong_opening_is_refused)
     }
 }
 
+TEST(an_identity_is_read_up_to_its_limit)
+{
+    for (size_t past = 0; past < 2; past++) {
+        reader_auto *reader = kp_zmtp_reader_new(10);
+        kp_buffer_auto opening = {0}, identity = {0};
+        add_repeated(&identity, "i", UINT8_MAX);
+        kp_zmtp_write_opening(&opening, KP_ZMTP_DEALER, kp_buffer_span(&identity));
+        if (past) {
+            /* The last bytes of the sizes of READY and of the identity. */
+            opening.data[64 + 8]++;
+            memcpy(opening.data + opening.size - UINT8_MAX - 2, (char[]){1, 0}, 2);
+            kp_buffer_add_text(&opening, "i");
+        }
+        kp_span input = kp_buffer_span(&opening);
+        assert_int_equal(kp_zmtp_read(reader, &input, NULL), past ? KP_BAD_FRAMING : KP_AGAIN);
+        assert_span_equal(kp_zmtp_reader_identity(reader),
+                          past ? KP_SPAN("") : kp_buffer_span(&identity));
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -135,6 +155,7 @@ int main(void)
         cmocka_unit_test(a_ping_between_two_frames_gets_its_pong),
         cmocka_unit_test(a_breach_of_the_protocol_is_final),
         cmocka_unit_test(a_wrong_opening_is_refused),
+        cmocka_unit_test(an_identity_is_read_up_to_its_limit),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
