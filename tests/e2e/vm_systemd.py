@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import footprint
 import pytest
 import requests
-from harness import CELLGATE, ROOT, Client, wait_for
+from harness import CELLGATE, ROOT, Client, Session, wait_for
 
-SLOW_S = 600
+SLOW_S = 900
 
 
 @pytest.fixture(autouse=True)
@@ -28,9 +28,16 @@ def cgroup_of(process: int | str) -> Path:
     return footprint.CGROUPS / footprint.read(f"/proc/{process}/cgroup").strip().split("::/")[1]
 
 
+def create(client: Client, **fields: object) -> Session:
+    """A kernel takes minutes to boot in the emulator."""
+    response = client.post("/v1/sessions", json=fields, timeout=SLOW_S)
+    assert response.status_code == 201, response.text
+    return Session(client, response.json()["id"])
+
+
 def test_sandboxes_get_a_delegated_scope_that_ends_with_them(start_gateway) -> None:
     gateway = start_gateway("--preload=", "--ephemeral", "--start-timeout", SLOW_S, prepared=False)
-    session = gateway.create(limits={"memory_mb": 200})
+    session = create(gateway, limits={"memory_mb": 200})
     (cgroup,) = gateway.footprint.cgroups()
     scope = cgroup.parent
     assert scope.suffix == ".scope"
@@ -70,7 +77,7 @@ def test_the_packaged_service_keeps_sandboxes_in_its_own_cgroup() -> None:
     systemctl("start", "cellgate")
     wait_for(is_ready, "the service", timeout=SLOW_S)
     assert all(client.call("GET", "/v1/info")["limits"].values())
-    session = client.create()
+    session = create(client)
     session.run("x = 42")
     service = footprint.CGROUPS / "system.slice/cellgate.service"
     assert {each.parent for each in footprint.CGROUPS.rglob("cellgate-*")} == {service}
