@@ -208,8 +208,10 @@ static bool start(bridge *self, const gw_remote_kernel_plan *plan, kp_connection
     if (!self->ports ||
         !gw_remote_kernel_start(self->remote, plan, connection, &self->kernel_path, self->error))
         return false;
-    self->uplink =
-        gw_uplink_new(self->loop, self->remote, self->kernel_path.data, &uplink_handlers, self);
+    int64_t retry_s = plan->linger_s > GW_DEFAULT_LINGER_S ? plan->linger_s - GW_LINGER_MARGIN_S
+                                                           : GW_LEAST_RECONNECT_S;
+    self->uplink = gw_uplink_new(self->loop, self->remote, self->kernel_path.data, retry_s,
+                                 &uplink_handlers, self);
     return true;
 }
 

@@ -4,9 +4,11 @@
 #include "gateway/cli/remote.h"
 #include "kernelproto/connection.h"
 
-/* Long enough to connect again, or for Jupyter to replace a bridge that it has killed. */
-/* Longer than the bridge tries to reconnect (uplink.h). */
-#define GW_DEFAULT_LINGER_S 360
+/* The bridge reconnects for this long, or until a longer linger is within the margin of its end.
+ * The margin is there because the gateway may notice an outage first. */
+#define GW_LEAST_RECONNECT_S 300
+#define GW_LINGER_MARGIN_S 60
+#define GW_DEFAULT_LINGER_S (GW_LEAST_RECONNECT_S + GW_LINGER_MARGIN_S)
 
 typedef struct {
     const char *connection_file; /* Its path. */

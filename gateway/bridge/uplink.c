@@ -38,7 +38,7 @@ struct gw_uplink {
     gw_websocket *websocket;
     gw_backlog *backlog;
     gw_timer retry_timer;
-    int64_t pause_ms, give_up_us;
+    int64_t retry_s, pause_ms, give_up_us;
     bool ending;
 };
 
@@ -144,7 +144,7 @@ static void retry_or_give_up(gw_uplink *uplink, gw_error why)
 static void start_patience(gw_uplink *uplink)
 {
     uplink->pause_ms = FIRST_PAUSE_MS;
-    uplink->give_up_us = gw_clock_us() + (int64_t)GW_UPLINK_RETRY_S * 1000000;
+    uplink->give_up_us = gw_clock_us() + uplink->retry_s * 1000000;
 }
 
 static void on_message(void *context, kp_message *message)
@@ -225,12 +225,13 @@ static void on_retry_time(void *context)
 }
 
 gw_uplink *gw_uplink_new(gw_loop *loop, const gw_remote *remote, const char *kernel_path,
-                         const gw_uplink_handlers *handlers, void *context)
+                         int64_t retry_s, const gw_uplink_handlers *handlers, void *context)
 {
     gw_uplink *uplink = gw_alloc(sizeof *uplink);
     *uplink = (gw_uplink){.loop = loop,
                           .remote = remote,
                           .kernel_path = kernel_path,
+                          .retry_s = retry_s,
                           .handlers = handlers,
                           .context = context,
                           .attempt.received.limit = MAX_ANSWER_BYTES,

@@ -6,7 +6,6 @@
 #include "gateway/cli/remote.h"
 #include "kernelproto/message.h"
 
-#define GW_UPLINK_RETRY_S 300
 #define GW_UPLINK_MAX_MESSAGE_BYTES ((size_t)1025 << 20) /* Above any gateway's limit. */
 
 typedef struct gw_uplink gw_uplink;
@@ -18,9 +17,10 @@ typedef struct {
     void (*lost)(void *context, const gw_error *why);
 } gw_uplink_handlers;
 
-/* Connects in the background. `remote`, `kernel_path` and `handlers` must outlive it. */
+/* Connects in the background. `remote`, `kernel_path` and `handlers` must outlive it. After a
+ * failure, it tries again for `retry_s`. */
 gw_uplink *gw_uplink_new(gw_loop *loop, const gw_remote *remote, const char *kernel_path,
-                         const gw_uplink_handlers *handlers, void *context);
+                         int64_t retry_s, const gw_uplink_handlers *handlers, void *context);
 /* Call it outside the loop's handlers. It waits for an attempt that is under way. `returning`
  * asks the gateway to wait for a successor. */
 void gw_uplink_destroy(gw_uplink **uplink_p, bool returning);

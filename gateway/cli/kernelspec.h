@@ -8,5 +8,5 @@
     {"template", 't', "NAME", "the session's template (default: python3)"},                        \
         {"session", 's', "ID", "join this session, and leave it running afterwards"},              \
     {                                                                                              \
-        "linger", 0, "SECONDS", "how long the session outlasts a lost connection (default: 5)"     \
+        "linger", 0, "SECONDS", "how long the session outlasts a lost connection (default: 360)"   \
     }
