@@ -14,7 +14,7 @@
 
 static void finish(gw_op *op, const gw_error *error)
 {
-    if (op->kernel && !strcmp(op->source, "attach"))
+    if (op->kernel && !strcmp(gw_kernel_sandbox(op->kernel), op->session->body.sandbox))
         gw_kernel_abandon(&op->kernel);
     gw_kernel_destroy(&op->kernel, NULL, NULL);
     if (!error)
@@ -108,7 +108,25 @@ static void kernel_ended(void *context, const gw_error *why)
     await_template(op);
 }
 
-static const gw_kernel_handlers handlers = {.ready = kernel_ready, .ended = kernel_ended};
+/* Once a hibernated cell goes on, restoring it again would run a part of it twice. */
+static void kernel_launched(void *context)
+{
+    gw_op *op = context;
+    gw_session *session = op->session;
+    gw_error error;
+    if (!session->body.saved_busy || !*op->restored ||
+        strcmp(op->restored, session->body.hibernation) != 0)
+        return;
+    if (!gw_session_replace_hibernation(session, op->kernel, &error)) {
+        gw_kernel_fail(op->kernel, &error);
+        return;
+    }
+    *op->restored = 0;
+    gw_session_report(session, &op->caller, "session.wake", NULL);
+}
+
+static const gw_kernel_handlers handlers = {
+    .ready = kernel_ready, .ended = kernel_ended, .launched = kernel_launched};
 
 static void start(gw_op *op, gw_kernel_plan *plan, const char *source)
 {

@@ -291,6 +291,8 @@ void gw_bring_up_abort(gw_op *op, const gw_error *why);
 /* life.c */
 /* Makes a ready kernel the session's. On failure, nothing has changed. */
 bool gw_session_install(gw_session *session, gw_kernel **kernel_p, gw_error *error);
+/* Records that its state is now in that kernel's sandbox, which is not ready yet. Likewise. */
+bool gw_session_replace_hibernation(gw_session *session, gw_kernel *kernel, gw_error *error);
 /* Ends the sandbox, and fails what it was doing. The record is not stored. */
 void gw_session_drop_kernel(gw_session *session, const char *cause);
 /* Records that the variables are gone, and removes where they were. */

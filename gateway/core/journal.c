@@ -176,11 +176,54 @@ static void put_work(gw_session *session, bool whole)
     write_batch(self);
 }
 
-static void put_undelivered(void *visitor, kp_message *message, uint64_t number)
+typedef struct {
+    uint64_t number;
+    size_t index;
+    const gw_client *client;
+    kp_message *message;
+} delivery;
+
+typedef struct {
+    const gw_client *client;
+    kp_buffer deliveries;
+} gathering;
+
+static void gather(void *visitor, kp_message *message, uint64_t number)
 {
-    const gw_client *client = visitor;
-    gw_journal_add_delivery(client->session, client, message, number);
-    limit_batch(&client->session->journal, true);
+    gathering *self = visitor;
+    delivery item = {number, self->deliveries.size, self->client, message};
+    kp_buffer_add(&self->deliveries, (kp_span){(const char *)&item, sizeof item});
+}
+
+static int by_number(const void *left, const void *right)
+{
+    const delivery *a = left, *b = right;
+    if (a->number != b->number)
+        return a->number < b->number ? -1 : 1;
+    return (a->index > b->index) - (a->index < b->index);
+}
+
+/* In the order of their numbers, so that a message that several clients lack is written once. */
+static void put_clients(gw_session *session)
+{
+    gathering found = {0};
+    for (gw_client *client = session->clients; client; client = client->next) {
+        gw_journal_add_client(client);
+        found.client = client;
+        if (client->kept)
+            client->handlers->list(client->context, gather, &found);
+    }
+    kp_buffer_fail(&session->journal.batch, found.deliveries.status);
+    delivery *items = (void *)found.deliveries.data;
+    size_t count = found.deliveries.size / sizeof *items;
+    if (count)
+        qsort(items, count, sizeof *items, by_number);
+    for (size_t i = 0; i < count; i++) {
+        if (items[i].message != session->journal.message)
+            limit_batch(&session->journal, true);
+        gw_journal_add_delivery(session, items[i].client, items[i].message, items[i].number);
+    }
+    kp_buffer_release(&found.deliveries);
 }
 
 static void close_file(gw_journal *self)
@@ -199,11 +242,7 @@ static void rewrite(gw_session *session)
     if ((self->failure = gw_logfile_create(&self->file, draft.text)) < 0)
         return;
     begin(self, GW_ENTRY_FORMAT, GW_JOURNAL_FORMAT);
-    for (gw_client *client = session->clients; client; client = client->next) {
-        gw_journal_add_client(client);
-        if (client->kept)
-            client->handlers->list(client->context, put_undelivered, client);
-    }
+    put_clients(session);
     put_work(session, true);
     if (!self->failure && rename(draft.text, path_of(session, "").text) < 0)
         self->failure = -errno;

@@ -65,6 +65,6 @@ void gw_journal_add_delivery(gw_session *session, const gw_client *client, kp_me
 void gw_journal_add_end(gw_session *session, uint64_t number);
 
 /* replay.c */
-/* Gives each session what its journal holds, and removes the journals of no session. Nothing runs
- * until gw_session_recover. */
+/* Gives each session what its journal holds. Nothing runs until gw_session_recover. */
 bool gw_journals_load(struct gw_core *core, gw_error *error);
+void gw_journals_remove_unowned(struct gw_core *core);

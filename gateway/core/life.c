@@ -153,6 +153,22 @@ static void shed(gw_session *self, gw_body *old)
         gw_storage_remove(core, stray ? old->sandbox : NULL, NULL, old->hibernation, NULL, NULL);
 }
 
+bool gw_session_replace_hibernation(gw_session *session, gw_kernel *kernel, gw_error *error)
+{
+    gw_body *body = &session->body, old = *body;
+    gw_id_copy(body->sandbox, gw_kernel_sandbox(kernel));
+    *body->hibernation = 0;
+    body->hibernation_bytes = 0;
+    gw_kernel_mark(kernel);
+    if (!gw_session_store(session, error)) {
+        *body = old;
+        return false;
+    }
+    gw_storage_mark_deleted(session->core, old.hibernation);
+    gw_storage_remove(session->core, NULL, NULL, old.hibernation, NULL, NULL);
+    return true;
+}
+
 /* Ends what the kernel before was doing, whether or not that one was attached. */
 static void cut_off_work(gw_session *self, gw_kernel **replaced_p)
 {

@@ -53,6 +53,25 @@ void gw_session_suspend(gw_session *session)
     forget_work(session);
 }
 
+static void recover_first_cell(gw_cell *cell)
+{
+    gw_session *session = cell->session;
+    if (cell->undoing)
+        gw_cell_undo(cell);
+    if (cell->status != GW_CELL_RUNNING || (cell->detached && !cell->verdict))
+        return;
+    cell->verdict = cell->verdict ? cell->verdict : GW_CELL_INTERRUPTED;
+    if (!cell->detached)
+        kp_collector_mark_loss(cell->collector, GAP "\n");
+    if (cell->detached || !cell->guard) {
+        gw_interrupt_start(session, true);
+        return;
+    }
+    /* The rollback is then the first operation, so nobody sees or changes what it will undo. */
+    gw_position_destroy(&session->position);
+    gw_pending_fail(session, true, STOPPED);
+}
+
 void gw_session_recover(gw_session *session)
 {
     session->recovered = session->journal.sealed = false;
@@ -65,15 +84,8 @@ void gw_session_recover(gw_session *session)
             gw_timer_start(&cell->timer, 0);
     }
     gw_cells_fail_awaited(session, GW_CELL_INTERRUPTED, STOPPED);
-    gw_cell *first = session->cells;
-    if (first && first->undoing) {
-        gw_cell_undo(first);
-    } else if (first && first->status == GW_CELL_RUNNING && (first->verdict || !first->detached)) {
-        first->verdict = first->verdict ? first->verdict : GW_CELL_INTERRUPTED;
-        if (!first->detached)
-            kp_collector_mark_loss(first->collector, GAP "\n");
-        gw_interrupt_start(session, true);
-    }
+    if (session->cells)
+        recover_first_cell(session->cells);
     if (*session->body.sandbox)
         gw_op_add(session, &gw_op_wake, GW_SELF, false, NULL, NULL);
     else if (!*session->body.hibernation && gw_pending_any_sent(session))

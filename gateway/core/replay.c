@@ -330,10 +330,17 @@ bool gw_journals_load(gw_core *core, gw_error *error)
     bool good = !names.count || find_ended_cells(core->gateway, ended, error);
     for (size_t i = 0; good && i < names.count; i++) {
         gw_session *session = zhashx_lookup(core->by_id, names.items[i]);
-        if (session)
-            good = load(session, ended, error);
-        else
-            (void)unlinkat(folder, names.items[i], 0); /* The next start tries again. */
+        good = !session || load(session, ended, error);
     }
     return good;
+}
+
+void gw_journals_remove_unowned(gw_core *core)
+{
+    SB_TREE_NAMES names = {0};
+    SB_TREE_FD folder = open(GW_JOURNAL_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    (void)sb_tree_list(folder, &names); /* The next start tries again, here and below. */
+    for (size_t i = 0; i < names.count; i++)
+        if (!zhashx_lookup(core->by_id, names.items[i]))
+            (void)unlinkat(folder, names.items[i], 0);
 }

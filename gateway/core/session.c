@@ -165,9 +165,11 @@ gw_state gw_session_state(const gw_session *session)
     if (session->facts.deleted)
         return GW_DEAD;
     /* A kernel that an earlier gateway left at work, or with clients, is about to be back. */
-    if (!session->kernel && !session->paused &&
-        (gw_pending_any_sent(session) || (session->position && *session->body.sandbox)))
+    bool returning = gw_pending_any_sent(session) || (session->position && *session->body.sandbox);
+    if (!session->kernel && returning && !session->paused)
         return gw_session_is_busy(session) ? GW_BUSY : GW_IDLE;
+    if (!session->kernel && returning && *session->body.sandbox)
+        return GW_PAUSED;
     bool on_its_way = (session->running && session->running->source) ||
                       (session->ops && session->ops->kind->is_start);
     if (session->creating || (!session->kernel && on_its_way))

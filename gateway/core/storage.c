@@ -163,13 +163,25 @@ void gw_storage_reconcile(gw_core *core, const json_t *listing)
     json_auto_t *sandboxes = set_of(listing, "sandboxes");
     json_auto_t *volumes = set_of(listing, "volumes");
     json_auto_t *snapshots = set_of(listing, "snapshots");
-    json_auto_t *removable = set_of(listing, "leftovers");
+    json_auto_t *leftovers = set_of(listing, "leftovers");
+    json_auto_t *removable = json_object();
     inventory found = {sandboxes, volumes, snapshots, removable};
     claim_for_sessions(core, &found);
     claim_snapshots(core, &found);
     apply_tombstones(core, &found);
     const char *id;
     json_t *present;
+    bool lacks_records = false;
+    json_object_foreach (volumes, id, present) {
+        if (json_object_get(leftovers, id))
+            json_object_set(removable, id, present);
+        lacks_records |= needs_proof(core) && !json_object_get(removable, id);
+    }
+    /* A session whose record comes back needs its journal, and the guard of its running cell. */
+    if (!lacks_records) {
+        json_object_update(removable, leftovers);
+        gw_journals_remove_unowned(core);
+    }
     json_object_foreach (sandboxes, id, present) {
         core->sweeps++;
         gw_launcher_remove(core->kernels.launcher, id, NULL, NULL, swept, core);

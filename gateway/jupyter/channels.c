@@ -15,6 +15,7 @@
 #include "gateway/jupyter/linger.h"
 #include "gateway/jupyter/prompt.h"
 #include "gateway/output/adapter.h"
+#include "gateway/websocket/delivery.h"
 #include "gateway/websocket/handshake.h"
 #include "sandbox/image/tree.h"
 #include "sandbox/smallfile.h"
@@ -224,8 +225,11 @@ static void rewind_backlog(channel *self)
 {
     gw_backlog_rewind(self->backlog, gw_websocket_delivered(self->websocket));
     uint64_t first = gw_backlog_first_number(self->backlog);
-    if (self->receipt)
-        gw_receipt_reset(self->receipt, first ? first - 1 : self->last_number);
+    if (!self->receipt)
+        return;
+    gw_receipt_reset(self->receipt, first ? first - 1 : self->last_number);
+    if (self->door->stopping)
+        gw_tcp_discard_unsent(gw_socket_fd(self->socket));
 }
 
 static void on_closed(void *context, unsigned code, const char *reason)
@@ -473,9 +477,12 @@ void gw_channels_end_restart(gw_jupyter *door, const gw_session *session)
 
 void gw_channels_stop(gw_jupyter *door)
 {
-    for (channel *first; (first = TAILQ_FIRST(&door->channels)); free_channel(first))
-        if (first->websocket)
-            gw_websocket_flush(first->websocket);
+    for (channel *first; (first = TAILQ_FIRST(&door->channels)); free_channel(first)) {
+        if (!first->websocket)
+            continue;
+        gw_websocket_flush(first->websocket);
+        rewind_backlog(first);
+    }
 }
 
 const gw_route gw_jupyter_channel_routes[] = {

@@ -33,7 +33,9 @@ bool gw_kernel_transmit(gw_kernel *kernel, kp_channel channel, const kp_buffer *
         return false;
     gw_socket_position *position = position_of(socket);
     position->sent += bytes->size;
-    kp_buffer_add(&position->unconfirmed, kp_buffer_span(bytes));
+    /* A position is stored, and the answer to a prompt may be a password. */
+    if (channel != KP_STDIN)
+        kp_buffer_add(&position->unconfirmed, kp_buffer_span(bytes));
     if (position->unconfirmed.status != KP_OK)
         kp_buffer_release(&position->unconfirmed); /* A resumption that needs them then fails. */
     return true;

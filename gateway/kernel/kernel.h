@@ -37,6 +37,8 @@ typedef struct {
     void (*counted)(void *context, bool working);
     /* Bytes are about to go to the sandbox. A position that is to be resumed must be saved now. */
     void (*writing)(void *context);
+    /* The sandbox is there. The processes of a restored one stand still until this returns. */
+    void (*launched)(void *context);
 } gw_kernel_handlers;
 
 /* How the connections of a ready kernel relate to the position in its plan. */

@@ -217,6 +217,10 @@ void gw_kernel_launched(void *context, sb_answer *answer, const gw_error *error)
     int result = gw_kernel_freeze(self, false);
     if (result < 0)
         gw_kernel_die(self, "cannot thaw the sandbox: %s", strerror(-result));
+    if (gw_kernel_is_alive(self) && self->handlers->launched)
+        self->handlers->launched(self->context);
+    if (!gw_kernel_is_alive(self))
+        return;
     if (self->argv)
         make_key(self);
     gw_kernel_use_key(self, sb_json_text(self->imprint, "key"));

@@ -35,6 +35,8 @@ struct gw_websocket {
     gw_timer turn_timer;
     gw_timer slow_timer; /* The next ping while open, and then the deadline. */
     uint64_t written;
+    size_t window; /* The peer has room for at least so many more bytes. */
+    bool awaits_window;
     bool read_again, ping_due, pong_due;
     char pong[GW_MAX_CONTROL_BYTES];
     size_t pong_size;
@@ -187,6 +189,30 @@ static void refill(gw_websocket *websocket)
         add_close(websocket);
 }
 
+/* If the process is killed, what waits in its socket may never be sent, though the receipt counts
+ * it. So no more is written than the peer has room for, but for one byte, whose departure tells
+ * that there is room again. */
+static ssize_t send_within_window(gw_websocket *websocket, struct msghdr *parts)
+{
+    const gw_websocket_plan *plan = &websocket->plan;
+    if (websocket->window < gw_batch_size(websocket->batch))
+        websocket->window = gw_tcp_window(plan->fd);
+    if (websocket->awaits_window != !websocket->window)
+        gw_tcp_await_sent(plan->fd, websocket->awaits_window = !websocket->window);
+    size_t left = websocket->window ? websocket->window : 1, count = 1;
+    struct iovec *last = parts->msg_iov;
+    for (; count < parts->msg_iovlen && last->iov_len < left; count++)
+        left -= last++->iov_len;
+    size_t whole = last->iov_len;
+    last->iov_len = whole < left ? whole : left;
+    parts->msg_iovlen = count;
+    ssize_t size = gw_receipt_send(plan->receipt, plan->fd, parts, websocket->written);
+    last->iov_len = whole;
+    if (size > 0 && websocket->window)
+        websocket->window -= (size_t)size;
+    return size;
+}
+
 /* True if the batch is written whole. */
 static bool write_batch(gw_websocket *websocket)
 {
@@ -198,7 +224,7 @@ static bool write_batch(gw_websocket *websocket)
         size =
             plan->transport->write(plan->context, parts.msg_iov->iov_base, parts.msg_iov->iov_len);
     else if (plan->receipt)
-        size = gw_receipt_send(plan->receipt, plan->fd, &parts, websocket->written);
+        size = send_within_window(websocket, &parts);
     else
         size = sendmsg(plan->fd, &parts, MSG_NOSIGNAL);
     if (size < 0 && errno != EAGAIN && errno != EINTR)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -123,6 +124,8 @@ def test_a_frontend_gets_every_message_once_and_its_replies(start_gateway, end):
 def test_a_frontend_that_was_away_gets_what_it_missed(start_gateway, end):
     gateway = start_gateway()
     session = gateway.create()
+    for _ in range(3):
+        Socket(session).drop()
     with Socket(session) as socket:
         # More than a journal holds before it is written anew.
         cell = socket.submit(AWAIT_GO + "for n in range(100): print(n, 'x' * 100000, flush=True)")
@@ -131,6 +134,7 @@ def test_a_frontend_that_was_away_gets_what_it_missed(start_gateway, end):
     session.upload("go", b"")
     session.wait_for_state("idle")
     restart(gateway, end)
+    assert (gateway.state_dir / "gateway/journal" / session.id).stat().st_size < 25_000_000
     with Socket(session, name=socket.name) as again:
         assert printed(again.finish(cell)) == lines(100, 100000)
         assert not of_type(again.seen, "execute_input")
@@ -141,13 +145,61 @@ def test_a_prompt_can_be_answered_after_the_restart(start_gateway, end):
     gateway = start_gateway()
     session = gateway.create()
     socket = Socket(session)
-    cell = socket.submit("print('got', input())")
+    cell = socket.submit("import getpass; print(getpass.getpass().upper())")
     prompt = socket.until("input_request")
     restart(gateway, end)
     with reconnect(session, socket) as socket:
-        socket.answer(prompt, "it")
-        assert printed(socket.finish(cell)) == "got it\n"
+        socket.answer(prompt, "a password")
+        assert printed(socket.finish(cell)) == "A PASSWORD\n"
         assert len(of_type(socket.seen, "input_request")) == 1
+        journal = (gateway.state_dir / "gateway/journal" / session.id).read_bytes()
+        assert b"A PASSWORD" in journal and b"a password" not in journal
+
+
+@ENDS
+def test_a_frontend_that_is_behind_loses_nothing_with_its_socket(start_gateway, end):
+    gateway = start_gateway()
+    session = gateway.create()
+    socket = Socket(session)
+    cell = socket.submit("for n in range(300): print(n, 'x' * 10000, flush=True)")
+    socket.until("execute_input", cell)
+    session.wait_for_state("idle")
+    restart(gateway, end)
+    # This has Linux reset the connection, and discard what the old socket had not sent.
+    with contextlib.suppress(OSError):
+        socket.raw.ping()
+    with reconnect(session, socket) as socket:
+        assert printed(socket.finish(cell)) == lines(300, 10000)
+
+
+@pytest.mark.heavy
+def test_a_kill_just_as_a_hibernated_cell_goes_on_repeats_none_of_it(start_gateway):
+    # Without root, the workspace is a folder that the test can watch.
+    gateway = start_gateway("--preload=", user="nobody")
+    session = gateway.create()
+    logged = "print(n, file=open('log', 'a'), flush=True)"
+    cell = session.begin(
+        COUNT.format(width=0, pause=0.001).replace("    print", f"    {logged}; print")
+    )
+    log = wait_for(lambda: next(gateway.state_dir.glob("volumes/*/workspace/log"), None))
+    gateway.stop()
+    size = log.stat().st_size
+
+    def goes_on_after_a_moment():
+        os.kill(gateway.pid, signal.SIGCONT)
+        time.sleep(0.001)
+        os.kill(gateway.pid, signal.SIGSTOP)
+        time.sleep(0.1)
+        return log.stat().st_size > size
+
+    gateway.start()
+    wait_for(goes_on_after_a_moment)
+    restart(gateway, "kill")
+    size = log.stat().st_size
+    wait_for(lambda: log.stat().st_size > size + 200)
+    session.upload("go", b"")
+    count = int(session.finish(cell)["result"])
+    assert log.read_text().split() == [str(n) for n in range(count)]
 
 
 @ENDS
@@ -175,7 +227,9 @@ def test_a_cell_whose_caller_waited_is_interrupted_and_rolled_back(start_gateway
         call = pool.submit(session.execute, code, rollback_on_error=True)
         wait_for(lambda: gateway.get(f"{session.path}/files/begun").ok)
         restart(gateway, end)
-    assert session.value("x, __import__('os').listdir()") == [1, []]
+    assert gateway.get(f"{session.path}/files/begun").status_code == 404
+    session.upload("after", b"")
+    assert session.value("x, __import__('os').listdir()") == [1, ["after"]]
     _, (cell, status), _ = ends_in_audit(session)
     stored = session.execution(cell)
     assert (status, stored["status"], stored["rolled_back"]) == ("interrupted", "interrupted", True)

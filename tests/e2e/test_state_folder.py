@@ -75,19 +75,23 @@ def test_recover_sets_files_aside_until_their_database_is_back(start_gateway):
     gateway = start_gateway()
     session = fill(gateway.create(), "kept")
     snapshot = session.snapshot(name="named")
+    code = "x = 'bad'\nwhile not os.path.exists('go'): __import__('time').sleep(0.01)\n1 / 0"
+    cell = session.begin(code, rollback_on_error=True)
     gateway.stop()
-    database = gateway.state_dir / "gateway/state.db"
+    database, before = gateway.state_dir / "gateway/state.db", stored(gateway)
     backup = database.read_bytes()
     overwrite(database, 0)
     gateway.flags += ["--recover"]
     assert gateway.start().sessions() == []
     aside = stored(gateway, "set-aside")
-    assert sorted(path.parts[0] for path in aside) == ["snapshots", "snapshots", "volumes"]
+    assert aside == before
     assert all(str(path) in gateway.log for path in aside)
     assert stored(gateway.restart(), "set-aside") == aside
     gateway.stop()
     database.write_bytes(backup)
     gateway.start()
+    session.upload("go", b"")
+    assert session.finish(cell)["rolled_back"]
     assert session.value(BOTH) == ["kept"] * 2
     assert gateway.call("GET", "/v1/snapshots")["snapshots"] == [snapshot]
     assert not stored(gateway, "set-aside")
