@@ -8,6 +8,7 @@ from pathlib import Path
 
 import measure_cells
 import measure_data
+import measure_release
 import measure_scale
 import measure_starts
 from harness import Gateway
@@ -15,7 +16,7 @@ from report import Report
 
 MEASURES = {
     name: measure
-    for module in (measure_cells, measure_starts, measure_scale, measure_data)
+    for module in (measure_cells, measure_starts, measure_scale, measure_data, measure_release)
     for name, measure in module.MEASURES.items()
 }
 

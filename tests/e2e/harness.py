@@ -8,6 +8,7 @@ import secrets
 import shutil
 import signal
 import subprocess
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -19,6 +20,8 @@ import requests
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CELLGATE_BUILD", ROOT / "build"))
 CELLGATE = BUILD / "cellgate"
+# The last release, which tests/run builds.
+RELEASE = Path(sys.prefix) / "release-1e25e59/build/cellgate"
 # Only a failing test waits this long.
 WAIT_S = 120
 SANITIZER_REPORT = re.compile(r"^.*(==\d+==.*Sanitizer|: runtime error: )", re.MULTILINE)

@@ -216,7 +216,12 @@ def test_large_and_binary_output_arrives_behind_gateway_url(
         # A page that is loaded again asks the kernel for all of its widgets.
         lab.page.keyboard.press("Control+s")
         saved = tmp_path / "work/sales.ipynb"
-        wait_for(lambda: nbformat.read(saved, 4).cells[4].outputs, "the notebook to be saved")
+
+        def is_saved():
+            with contextlib.suppress(nbformat.reader.NotJSONError):  # It is written in place.
+                return nbformat.read(saved, 4).cells[4].outputs
+
+        wait_for(is_saved, "the notebook to be saved")
         lab.page.reload()
         expect_picture(image, 40)
 

@@ -1,13 +1,9 @@
-"""What the last release stored opens whole. tests/run builds that release."""
-
-import sys
-from pathlib import Path
+"""What the last release stored opens whole."""
 
 import pytest
 from frontend import Socket, printed
-from harness import CELLGATE, at_once
+from harness import CELLGATE, RELEASE, at_once
 
-RELEASE = Path(sys.prefix) / "release-1e25e59/build/cellgate"
 BOTH = "[x, open('file').read()]"
 AWAIT_GO = "while not os.path.exists('go'): time.sleep(0.01)"
 
