@@ -42,6 +42,8 @@ void gw_session_end(gw_session *session, const gw_caller *caller, const char *re
                       json_pack("{ss sf}", "reason", reason, "cpu_seconds", cpu_seconds));
     gw_session_unlist(gw_session_hold(session));
     gw_fail(&error, 404, "session_not_found", "The session was deleted: %s.", reason);
+    if (session->creating && session->core->stopping)
+        gw_fail_stopping(&error);
     session->state_lost = true;
     gw_journal_remove(session);
     gw_session_drop_kernel(session, "the session was deleted");

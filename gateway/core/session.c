@@ -115,7 +115,8 @@ bool gw_fail_stopping(gw_error *error)
 
 bool gw_session_check(const gw_session *session, gw_error *error)
 {
-    if (session->facts.deleted)
+    /* Whoever waits for a new session knows no id that could be missing. */
+    if (session->facts.deleted && !(session->creating && session->core->stopping))
         return fail_unknown(session->facts.id, error);
     return !session->core->stopping || gw_fail_stopping(error);
 }

@@ -4,6 +4,7 @@ import contextlib
 import os
 import random
 import re
+import signal
 import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 from footprint import settle
-from harness import WAIT_S, at_once, wait_for
+from harness import WAIT_S, at_once, refusal, wait_for
 
 BOTH = "[x, open('file').read()]"
 
@@ -119,6 +120,20 @@ def test_a_ttl_runs_on_while_the_gateway_is_down(start_gateway):
     [record] = gateway.call("GET", "/v1/audit?event=session.delete")["records"][-1:]
     assert (record["session"], record["details"]["reason"]) == (brief.id, "its ttl ran out")
     assert lasting.describe()["expires_at"] == expires_at
+
+
+def test_a_create_that_a_stop_cuts_off_is_told_to_try_again(start_gateway):
+    gateway = start_gateway()
+    [launcher] = gateway.footprint.named("cellgate-launch")
+    os.kill(launcher, signal.SIGSTOP)
+    with ThreadPoolExecutor() as pool:
+        create = pool.submit(gateway.client(gateway.token).post, "/v1/sessions")
+        wait_for(gateway.sessions)
+        gateway.process.terminate()
+        wait_for(lambda: "gateway.stopping" in gateway.log)
+        os.kill(launcher, signal.SIGCONT)
+        assert refusal(create.result(), 503)["code"] == "stopping"
+    assert gateway.process.wait(WAIT_S) == 0
 
 
 def test_two_gateways_cannot_share_a_state_folder(gateway, session):
