@@ -1,28 +1,12 @@
 """This build beside the last release."""
 
-import time
-
 from clients import HttpSession, WebSocketKernel
 from harness import RELEASE, Gateway
 from measure_cells import trip
+from measure_starts import first_result
 from report import interleave
 
 KINDS = {"HTTP": HttpSession, "WebSocket": WebSocketKernel}
-
-
-def first_result(kind, server, gateways):
-    def action():
-        for each in gateways:
-            each.wait_for_pool()
-        time.sleep(0.2)
-        start = time.perf_counter()
-        client = kind(server)
-        assert client.run("1+1") == "2"
-        ms = (time.perf_counter() - start) * 1000
-        client.close()
-        return ms
-
-    return action
 
 
 def release(scene, report):

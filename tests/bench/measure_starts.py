@@ -17,28 +17,32 @@ def saveable_kernel(scene):
     return bare
 
 
+def first_result(kind, server, pooled):
+    """An action that times a create and its `1+1`, once the pools of those gateways are full."""
+
+    def action():
+        for gateway in pooled:
+            gateway.wait_for_pool()
+        time.sleep(0.2)
+        start = time.perf_counter()
+        client = kind(server)
+        assert client.run("1+1") == "2"
+        ms = (time.perf_counter() - start) * 1000
+        client.close()
+        return ms
+
+    return action
+
+
 def create(scene, report):
     pooled, empty = scene.cellgate(), scene.cellgate("--pool", 0)
     peer = scene.own(Server("gateway", nagle=False))
 
-    def first_result(kind, server):
-        def action():
-            pooled.wait_for_pool()
-            time.sleep(0.2)
-            start = time.perf_counter()
-            client = kind(server)
-            assert client.run("1+1") == "2"
-            ms = (time.perf_counter() - start) * 1000
-            client.close()
-            return ms
-
-        return action
-
     actions = {
-        "cellgate, from the pool": first_result(HttpSession, pooled),
-        "cellgate, from the pool, WebSocket": first_result(WebSocketKernel, pooled),
-        "cellgate, pool empty, pandas imported": first_result(HttpSession, empty),
-        "Kernel Gateway without Nagle, no pandas": first_result(WebSocketKernel, peer),
+        "cellgate, from the pool": first_result(HttpSession, pooled, [pooled]),
+        "cellgate, from the pool, WebSocket": first_result(WebSocketKernel, pooled, [pooled]),
+        "cellgate, pool empty, pandas imported": first_result(HttpSession, empty, [pooled]),
+        "Kernel Gateway without Nagle, no pandas": first_result(WebSocketKernel, peer, [pooled]),
     }
     ms = report.all("Create to first result", interleave(actions, 15), "ms")
     pool, _, restore, theirs = ms.values()
