@@ -9,6 +9,7 @@ typedef struct {
     struct gw_records *records;
     struct gw_history *history;
     struct gw_audit *audit;
+    struct gw_spare_files *spare_files;
     struct gw_access *access;
     struct gw_metrics *metrics;
     struct gw_egress *egress;

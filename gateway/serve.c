@@ -23,11 +23,13 @@
 #include "gateway/store/audit.h"
 #include "gateway/store/history.h"
 #include "gateway/store/records.h"
+#include "gateway/store/spare_files.h"
 
 typedef struct {
     gw_gateway gateway;
     gw_split split;
     gw_http *http;
+    gw_spare_files spare_files;
     int signals;
     gw_watch signal_watch, launcher_watch;
     bool stopping;
@@ -156,6 +158,7 @@ static void close_parts(server *self)
     gw_http_destroy(&self->http);
     if (gateway->loop)
         gw_loop_finish_work(gateway->loop);
+    gw_spare_files_stop(&self->spare_files);
     gw_egress_destroy(&gateway->egress);
     gw_history_destroy(&gateway->history);
     gw_access_destroy(&gateway->access);
@@ -181,6 +184,8 @@ static int serve(int argc, char **argv)
         self.gateway.core =
             gw_core_new(&self.gateway, &self.split.policy.host, self.split.launcher);
         self.split.launcher = -1;
+        self.gateway.spare_files = &self.spare_files;
+        gw_spare_files_start(&self.spare_files, self.gateway.loop);
         gw_core_start(self.gateway.core, started, &self);
         gw_loop_run(self.gateway.loop);
     }

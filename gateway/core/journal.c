@@ -3,6 +3,7 @@
 
 #include "gateway/core/internal.h"
 #include "gateway/store/disk.h"
+#include "gateway/store/spare_files.h"
 #include "sandbox/smallfile.h"
 
 /* The file is written anew when it has grown to twice its first size, and past this. */
@@ -239,6 +240,7 @@ static void rewrite(gw_session *session)
     gw_journal *self = &session->journal;
     sb_path draft = path_of(session, ".new");
     close_file(self);
+    gw_spare_files_place(session->core->gateway->spare_files, draft.text);
     if ((self->failure = gw_logfile_create(&self->file, draft.text)) < 0)
         return;
     begin(self, GW_ENTRY_FORMAT, GW_JOURNAL_FORMAT);
@@ -259,8 +261,8 @@ static bool has_something_to_keep(const gw_session *session)
 
 void gw_journal_remove(gw_session *session)
 {
-    close_file(&session->journal);
     (void)unlink(path_of(session, "").text); /* There may be none. */
+    close_file(&session->journal);
 }
 
 static bool commit(gw_session *session, bool insist)

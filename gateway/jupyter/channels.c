@@ -15,6 +15,7 @@
 #include "gateway/jupyter/linger.h"
 #include "gateway/jupyter/prompt.h"
 #include "gateway/output/adapter.h"
+#include "gateway/store/spare_files.h"
 #include "gateway/websocket/delivery.h"
 #include "gateway/websocket/handshake.h"
 #include "sandbox/image/tree.h"
@@ -338,6 +339,7 @@ static channel *new_channel(gw_jupyter *door, gw_session *session, const gw_call
     }
     if (*name) {
         gw_client_keep(self->client, name, adapted ? ADAPTED : 0);
+        gw_spare_files_place(door->gateway->spare_files, receipt_path(self->client).text);
         self->receipt = gw_receipt_new(receipt_path(self->client).text, 0);
     }
     return self;

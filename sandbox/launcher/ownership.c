@@ -21,9 +21,9 @@ static int list(const char *path, sb_tree_names *names)
 void sb_link_keep_marks(const char *sandbox, const char *volume)
 {
     sb_path mark = sb_path_of("sandboxes/%s/keep", sandbox);
-    SB_TREE_FD fd = open(mark.text, O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
     /* A volume without the mark is never taken for a leftover. */
-    (void)!link(mark.text, sb_path_of("volumes/%s/keep", volume).text);
+    if (mknod(mark.text, S_IFREG | 0600, 0) == 0)
+        (void)!link(mark.text, sb_path_of("volumes/%s/keep", volume).text);
 }
 
 bool sb_is_leftover(const char *parent, const char *id)
