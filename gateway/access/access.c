@@ -79,6 +79,21 @@ static bool load_tokens(gw_access *access, gw_error *error)
     return access->tokens != NULL;
 }
 
+/* A misspelt name would leave the real tenant without its quotas. */
+static void warn_of_unknown_tenants(const gw_access *access)
+{
+    json_auto_t *known = json_pack("{sn sn}", GW_ADMIN_TENANT, GW_DEFAULT_TENANT);
+    const char *id;
+    json_t *record;
+    json_object_foreach (access->tokens, id, record)
+        json_object_set_new(known, sb_json_text(record, "tenant"), json_null());
+    const gw_config *config = access->gateway->config;
+    for (size_t i = 0; i < config->tenant_count; i++)
+        if (!json_object_get(known, config->tenants[i].name))
+            gw_log(GW_LOG_WARNING, "tenant.unknown", "tenant", config->tenants[i].name, "reason",
+                   "the configuration has a section for it, but no token has that tenant");
+}
+
 gw_access *gw_access_open(gw_gateway *gateway, gw_error *error)
 {
     gw_access *access = gw_alloc(sizeof *access);
@@ -94,6 +109,7 @@ gw_access *gw_access_open(gw_gateway *gateway, gw_error *error)
     }
     gw_secret_digest(access->admin_token, "", access->admin_digest);
     gw_tenants_get(access->tenants, GW_ADMIN_TENANT);
+    warn_of_unknown_tenants(access);
     return access;
 }
 

@@ -18,11 +18,12 @@ typedef struct {
     char *display_name; /* NULL: the kernel's. */
     char *image;        /* Default: the template's name. */
     char *kernel;       /* NULL: the one named as the template, else python3, else the first. */
-    char *preload;  /* Modules, with commas between. NULL: numpy, pandas and pyplot, if present. */
-    json_t *seed;   /* Array of the code to run once at boot, in the order written. */
-    json_t *env;    /* Object of strings. */
-    json_t *allow;  /* Array of network rules. */
-    json_t *mounts; /* Object: a name under /data, and the host folder shown there read-only. */
+    char *preload;   /* Modules, with commas between. NULL: numpy, pandas and pyplot, if present. */
+    json_t *seed;    /* Array of the code to run once at boot, in the order written. */
+    json_t *env;     /* Object of strings. */
+    json_t *allow;   /* Array of network rules. */
+    json_t *mounts;  /* Object: a name under /data, and the host folder shown there read-only. */
+    json_t *tenants; /* Array of names, or "*". See gateway/access/templates.h. */
     char *storage_class; /* In a cluster: of the workspaces' claims. NULL for none. */
     sb_limits limits;
     int64_t pool;

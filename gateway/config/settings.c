@@ -140,6 +140,8 @@ const gw_setting gw_template_settings[] = {
      "hosts that sessions may reach, as host[:port] or *.domain[:port]", 0, 0},
     {"mount.", &gw_mount_value, AT(mounts), NULL,
      "shows a folder of the host at /data/NAME, read-only", 0, 0},
+    {"tenants", &gw_list_value, AT(tenants), "",
+     "who may use it, or * (default: all, unless it has mounts or variables)", 0, 0},
     {"trusted_output", &gw_switch_value, AT(trusted_output), "no",
      "let output run scripts in a frontend's own page", 0, 0},
     {"storage_class", &gw_name_value, AT(storage_class), NULL,

@@ -1,5 +1,6 @@
 /* New sessions. */
 #include "gateway/access/quota.h"
+#include "gateway/access/templates.h"
 #include "gateway/core/internal.h"
 #include "gateway/egress/policy.h"
 #include "sandbox/smallfile.h"
@@ -175,12 +176,12 @@ static bool read_source(gw_core *core, const gw_caller *caller, const request_fi
         return false;
     if (!in->snapshot.size) {
         const gw_template *template = gw_template_find(core, name, error);
-        if (template) {
-            plan->template_name = template->config->name;
-            plan->limits = template->config->limits;
-            json_array_extend(plan->allow, template->config->allow);
-        }
-        return template;
+        if (!template || !gw_template_is_open_to(template->config, caller))
+            return gw_fail_no_template(error, name);
+        plan->template_name = template->config->name;
+        plan->limits = template->config->limits;
+        json_array_extend(plan->allow, template->config->allow);
+        return true;
     }
     if (!(*snapshot = gw_snapshot_find(core, caller, id, error)))
         return false;

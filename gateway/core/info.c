@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include "gateway/access/templates.h"
 #include "gateway/base/media.h"
 #include "gateway/core/internal.h"
 #include "sandbox/image/kernelspecs.h"
@@ -119,11 +120,12 @@ static json_t *describe(const gw_template *template)
         template->error.status ? gw_json_text(kp_span_of(template->error.message)) : json_null());
 }
 
-json_t *gw_templates_describe(gw_gateway *gateway)
+json_t *gw_templates_describe(gw_gateway *gateway, const gw_caller *caller)
 {
     json_t *list = json_array();
     for (size_t i = 0; i < gateway->config->template_count; i++)
-        json_array_append_new(list, describe(&gateway->core->templates[i]));
+        if (gw_template_is_open_to(&gateway->config->templates[i], caller))
+            json_array_append_new(list, describe(&gateway->core->templates[i]));
     return list;
 }
 

@@ -1,5 +1,6 @@
 #include <sodium.h>
 
+#include "gateway/access/templates.h"
 #include "gateway/core/internal.h"
 #include "gateway/store/records.h"
 #include "sandbox/smallfile.h"
@@ -26,8 +27,7 @@ gw_template *gw_template_find(gw_core *core, const char *name, gw_error *error)
     for (size_t i = 0; i < core->gateway->config->template_count; i++)
         if (!strcmp(core->templates[i].config->name, name))
             return &core->templates[i];
-    gw_fail(error, 404, "template_not_found",
-            "There is no template \"%s\". GET /v1/templates lists them.", name);
+    gw_fail_no_template(error, name);
     return NULL;
 }
 

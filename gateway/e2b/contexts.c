@@ -19,7 +19,7 @@
 
 static void find_language(gw_gateway *gateway, const gw_session *session, char out[GW_NAME_SIZE])
 {
-    json_auto_t *templates = gw_templates_describe(gateway);
+    json_auto_t *templates = gw_templates_describe(gateway, GW_SELF);
     out[0] = 0;
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *each = json_array_get(templates, i);

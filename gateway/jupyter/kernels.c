@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "gateway/access/templates.h"
 #include "gateway/base/memory.h"
 #include "gateway/jupyter/channels.h"
 #include "gateway/jupyter/linger.h"
@@ -66,27 +67,33 @@ static void on_created(void *context, gw_session *session, const gw_error *error
 }
 
 /* Jupyter's kernel names ignore case. */
-static const char *find_template(const gw_config *config, const char *name, gw_error *error)
+static const char *find_template(const gw_request *request, const char *name, gw_error *error)
 {
+    const gw_config *config = gw_request_gateway(request)->config;
+    if (!*name)
+        return GW_DEFAULT_TEMPLATE;
     kp_buffer_auto known = {0};
     for (size_t i = 0; i < config->template_count; i++) {
-        if (!*name || !strcasecmp(name, config->templates[i].name))
+        if (!gw_template_is_open_to(&config->templates[i], gw_request_caller(request)))
+            continue;
+        if (!strcasecmp(name, config->templates[i].name))
             return config->templates[i].name;
-        kp_buffer_format(&known, "%s%s", i ? ", " : "", config->templates[i].name);
+        kp_buffer_format(&known, "%s%s", known.size ? ", " : "", config->templates[i].name);
     }
     gw_fail(error, 404, GW_NO_SUCH_KERNELSPEC, "No such kernel named %s. This gateway has %s.",
             name, kp_buffer_span(&known).data);
     return NULL;
 }
 
-static bool write_creation(const gw_config *config, kp_span kernel, kp_buffer *out, gw_error *error)
+static bool write_creation(const gw_request *request, kp_span kernel, kp_buffer *out,
+                           gw_error *error)
 {
     char name[KP_MAX_NAME_BYTES + 1] = "";
     kp_span given = kp_json_get(kernel, "name"), env = kp_json_get(kernel, "env");
     if (kp_json_type_of(given) != KP_JSON_NULL &&
         !gw_field_text(given, "name", name, sizeof name, error))
         return false;
-    const char *template_name = find_template(config, name, error);
+    const char *template_name = find_template(request, name, error);
     if (!template_name)
         return false;
     kp_buffer_format(out, "{\"template\":\"%s\",\"env\":", template_name);
@@ -101,7 +108,7 @@ void gw_kernel_start(gw_request *request, kp_span kernel, gw_kernel_started *sta
     gw_error error;
     int64_t linger_s = -1;
     kp_buffer_auto creation = {.limit = 2 * GW_MAX_ENV_BYTES};
-    if (!write_creation(gateway->config, kernel, &creation, &error) ||
+    if (!write_creation(request, kernel, &creation, &error) ||
         !gw_field_integer(kp_json_get(kernel, "linger"), "linger", 0, GW_MAX_LINGER_S, &linger_s,
                           &error)) {
         started(request, NULL, &error);

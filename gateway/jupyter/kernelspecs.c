@@ -48,7 +48,8 @@ static json_t *describe(const gw_request *request, const json_t *template)
 
 static void list_kernelspecs(gw_request *request)
 {
-    json_auto_t *templates = gw_templates_describe(gw_request_gateway(request));
+    json_auto_t *templates =
+        gw_templates_describe(gw_request_gateway(request), gw_request_caller(request));
     json_t *specs = gw_must(json_object()), *template;
     size_t i;
     json_array_foreach (templates, i, template)
@@ -61,7 +62,8 @@ static void list_kernelspecs(gw_request *request)
 static json_t *named_template(gw_request *request)
 {
     const char *name = gw_request_param(request, "name");
-    json_auto_t *templates = gw_templates_describe(gw_request_gateway(request));
+    json_auto_t *templates =
+        gw_templates_describe(gw_request_gateway(request), gw_request_caller(request));
     json_t *template;
     size_t i;
     json_array_foreach (templates, i, template)

@@ -131,10 +131,11 @@ static bool find_language(const exchange *self, const gw_session *session, kp_bu
                           gw_error *error)
 {
     const char *name = session ? gw_session_facts_of(session)->template_name : self->template_name;
-    json_auto_t *templates = gw_templates_describe(gw_request_gateway(self->request));
+    json_auto_t *templates = gw_templates_describe(
+        gw_request_gateway(self->request), session ? GW_SELF : gw_request_caller(self->request));
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *each = json_array_get(templates, i);
-        if (!name || !strcmp(sb_json_text(each, "name"), name)) {
+        if (!strcmp(sb_json_text(each, "name"), name ? name : GW_DEFAULT_TEMPLATE)) {
             kp_buffer_add_text(out, sb_json_text(each, "language"));
             return true;
         }

@@ -18,7 +18,8 @@ static void show_info(gw_request *request)
 
 static void list_templates(gw_request *request)
 {
-    json_t *templates = gw_templates_describe(gw_request_gateway(request));
+    json_t *templates =
+        gw_templates_describe(gw_request_gateway(request), gw_request_caller(request));
     gw_answer_value(request, 200, json_pack("{so}", "templates", templates));
 }
 

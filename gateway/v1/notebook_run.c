@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "gateway/access/templates.h"
 #include "gateway/base/clock.h"
 #include "gateway/base/loop.h"
 #include "gateway/base/memory.h"
@@ -44,9 +45,9 @@ typedef struct gw_notebook_run {
     kp_buffer warnings, error, result;
 } notebook_run;
 
-void gw_notebook_write_offers(gw_gateway *gateway, kp_buffer *out)
+void gw_notebook_write_offers(gw_gateway *gateway, const gw_caller *caller, kp_buffer *out)
 {
-    json_auto_t *templates = gw_templates_describe(gateway);
+    json_auto_t *templates = gw_templates_describe(gateway, caller);
     gw_json_write(out, templates);
 }
 
@@ -312,13 +313,13 @@ static bool prepare(notebook_run *run, nb_kernel *kernel, gw_error *error)
     if (!run->notebook)
         return gw_fail(error, 400, "invalid_notebook", "%s", run->unreadable.message);
     kp_buffer_auto offers = {0};
-    gw_notebook_write_offers(gw_request_gateway(run->request), &offers);
+    gw_notebook_write_offers(gw_request_gateway(run->request),
+                             run->session ? GW_SELF : gw_request_caller(run->request), &offers);
     const char *name =
         run->session ? gw_session_facts_of(run->session)->template_name : run->template_name;
     nb_error cause;
     if (*name && !nb_kernel_find(kp_buffer_span(&offers), name, kernel) && !run->session)
-        return gw_fail(error, 404, "template_not_found",
-                       "There is no template %s. GET /v1/templates lists them.", name);
+        return gw_fail_no_template(error, name);
     if (!*name && !nb_kernel_choose(run->notebook, kp_buffer_span(&offers), kernel, &cause))
         return gw_fail(error, 400, "unknown_language", "%s", cause.message);
     if (!nb_parameters_inject(run->notebook, run->parameters, kernel->language, &run->warnings,

@@ -91,7 +91,7 @@ static void export_notebook(gw_request *request)
     job->request = request;
     memcpy(job->session, facts->id, sizeof job->session);
     kp_buffer_auto offers = {0};
-    gw_notebook_write_offers(gateway, &offers);
+    gw_notebook_write_offers(gateway, GW_SELF, &offers);
     /* A session outlives the removal of its template, and then only the name is known. */
     (void)nb_kernel_find(kp_buffer_span(&offers), facts->template_name, &job->kernel);
     gw_history_read(gateway->history, job->session, &reader, history_read, job);

@@ -10,7 +10,7 @@ static bool runs_python(gw_gateway *gateway, const gw_session *session)
 {
     kp_buffer_auto offers = {0};
     nb_kernel kernel;
-    gw_notebook_write_offers(gateway, &offers);
+    gw_notebook_write_offers(gateway, GW_SELF, &offers);
     return nb_kernel_find(kp_buffer_span(&offers), gw_session_facts_of(session)->template_name,
                           &kernel) &&
            !strcasecmp(kernel.language, "python");

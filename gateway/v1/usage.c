@@ -143,7 +143,7 @@ static void write_tenants(gw_gateway *gateway, kp_buffer *out)
 
 static void write_pools(gw_gateway *gateway, kp_buffer *out)
 {
-    json_auto_t *templates = gw_templates_describe(gateway);
+    json_auto_t *templates = gw_templates_describe(gateway, GW_SELF);
     gw_metrics_write_family(out, "pool_ready", "gauge", "Sandboxes that wait in a pool.");
     for (size_t i = 0; i < json_array_size(templates); i++) {
         const json_t *one = json_array_get(templates, i);
