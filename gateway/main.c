@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "gateway/cli/verbs.h"
+#include "gateway/client/cli/verbs.h"
 
 static void print_usage(FILE *to)
 {

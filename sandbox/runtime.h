@@ -1,4 +1,4 @@
-/* The runtimes, and what each can do. The cluster's is in gateway/kubernetes/cluster.c. */
+/* The runtimes, and what each can do. The cluster's is in gateway/backend/kubernetes/cluster.c. */
 #pragma once
 
 #include <stdbool.h>

@@ -1,9 +1,9 @@
 /* Tokens: who may come in, and how often. */
 #pragma once
 
-#include "gateway/access/caller.h"
 #include "gateway/access/tenants.h"
-#include "gateway/gateway.h"
+#include "gateway/base/caller.h"
+#include "gateway/base/gateway.h"
 
 #define GW_MAX_TOKENS 10000
 #define GW_TOKEN_NAME_SIZE 129

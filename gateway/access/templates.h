@@ -1,7 +1,8 @@
 /* Who may start a session from a template. */
 #pragma once
 
-#include "gateway/access/caller.h"
+#include "gateway/base/caller.h"
+#include "gateway/config/config.h"
 
 /* The administrator may, and so may the tenants that it names. One that names none is open to all,
  * unless it has mounts or variables, which its sessions could read. */

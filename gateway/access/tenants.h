@@ -2,9 +2,9 @@
  * its deleted sessions used. */
 #pragma once
 
-#include "gateway/access/caller.h"
+#include "gateway/base/caller.h"
+#include "gateway/base/gateway.h"
 #include "gateway/config/config.h"
-#include "gateway/gateway.h"
 
 /* The section whose values hold for every tenant that does not set them, but the administrator. */
 #define GW_DEFAULT_TENANT "default"

@@ -4,14 +4,13 @@
 
 #include <jansson.h>
 
+#include "gateway/base/bounds.h"
 #include "gateway/base/error.h"
 #include "gateway/base/log.h"
-#include "gateway/cli/arguments.h"
+#include "gateway/base/option.h"
 #include "sandbox/limits.h"
 
 #define GW_DEFAULT_TEMPLATE "python3"
-/* Of a template, a tenant or a mount: letters, digits, dots, dashes and underscores. */
-#define GW_NAME_SIZE 64
 
 typedef struct {
     char name[GW_NAME_SIZE];

@@ -7,8 +7,8 @@
 
 #include <jansson.h>
 
-#include "gateway/gateway.h"
-#include "gateway/kernel/launcher.h"
+#include "gateway/backend/launcher.h"
+#include "gateway/base/gateway.h"
 #include "gateway/kernel/position.h"
 #include "kernelproto/message.h"
 #include "sandbox/link.h"

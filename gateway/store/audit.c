@@ -15,6 +15,7 @@
 #include "gateway/base/loop.h"
 #include "gateway/base/memory.h"
 #include "gateway/base/metrics.h"
+#include "gateway/config/config.h"
 #include "gateway/store/disk.h"
 #include "gateway/store/segments.h"
 

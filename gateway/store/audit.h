@@ -3,8 +3,9 @@
 
 #include <jansson.h>
 
-#include "gateway/access/caller.h"
-#include "gateway/gateway.h"
+#include "gateway/base/caller.h"
+#include "gateway/base/error.h"
+#include "gateway/base/gateway.h"
 #include "gateway/store/chain.h"
 #include "kernelproto/span.h"
 

@@ -4,7 +4,7 @@
 #pragma once
 
 #include "gateway/base/error.h"
-#include "gateway/gateway.h"
+#include "gateway/base/gateway.h"
 #include "kernelproto/buffer.h"
 
 /* Past either of these, a session loses its oldest cells. The latest is always kept. */

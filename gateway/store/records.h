@@ -1,11 +1,11 @@
 /* What the gateway must find again after a restart: JSON objects by kind and id. They are kept in
- * SQLite, or in a cluster (gateway/kubernetes/records.c). */
+ * SQLite, or in a cluster (gateway/backend/kubernetes/records.c). */
 #pragma once
 
 #include <jansson.h>
 
 #include "gateway/base/error.h"
-#include "gateway/gateway.h"
+#include "gateway/base/gateway.h"
 
 typedef struct gw_records gw_records;
 

@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "gateway/e2b/envelope.h"
+#include "gateway/doors/e2b/envelope.h"
 #include "kernelproto/rawjson.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "gateway/base/memory.h"
-#include "gateway/http/syntax.h"
+#include "gateway/net/http/syntax.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "gateway/mcp/content.h"
-#include "gateway/mcp/rpc.h"
+#include "gateway/doors/mcp/content.h"
+#include "gateway/net/jsonrpc/rpc.h"
 
 static void check_message(const kp_buffer *message)
 {

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "gateway/e2b/multipart.h"
+#include "gateway/doors/e2b/multipart.h"
 #include "kernelproto/buffer.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);

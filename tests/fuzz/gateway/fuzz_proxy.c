@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
-#include "gateway/egress/heads.h"
-#include "gateway/egress/policy.h"
+#include "gateway/net/egress/heads.h"
+#include "gateway/net/egress/policy.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -1,7 +1,7 @@
 /* Whatever the header says, the range lies within the file. */
 #include <assert.h>
 
-#include "gateway/v1/range.h"
+#include "gateway/doors/common/range.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

@@ -3,8 +3,8 @@
 #include <assert.h>
 #include <stdint.h>
 
-#include "gateway/websocket/handshake.h"
-#include "gateway/websocket/reader.h"
+#include "gateway/net/websocket/handshake.h"
+#include "gateway/net/websocket/reader.h"
 #include "tests/fuzz/kernelproto/require.h"
 
 #define LIMIT 20000

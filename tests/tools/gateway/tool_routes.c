@@ -1,7 +1,7 @@
 /* Prints every route of every door, one a line: door, method, pattern, and who may use it. */
 #include <stdio.h>
 
-#include "gateway/http/door.h"
+#include "gateway/server/doors.h"
 
 static const char *audience(const gw_route *route)
 {

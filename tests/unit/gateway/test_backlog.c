@@ -9,7 +9,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "gateway/jupyter/backlog.h"
+#include "gateway/net/frontend/backlog.h"
 
 /* Five outputs fit, beside a few small messages. */
 #define OUTPUT_BYTES 10000

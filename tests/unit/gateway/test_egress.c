@@ -8,8 +8,8 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "gateway/egress/heads.h"
-#include "gateway/egress/policy.h"
+#include "gateway/net/egress/heads.h"
+#include "gateway/net/egress/policy.h"
 
 #define EACH(item, ...)                                                                            \
     for (const char *const *item = (const char *[]){__VA_ARGS__, NULL}; *item; item++)

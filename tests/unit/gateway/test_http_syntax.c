@@ -6,7 +6,7 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "gateway/http/syntax.h"
+#include "gateway/net/http/syntax.h"
 
 /* `expected` has each pair as [name=value]. */
 static void assert_pairs(const kp_buffer *pairs, const char *expected)

@@ -6,8 +6,8 @@
 #include <cmocka.h>
 
 #include "gateway/base/media.h"
-#include "gateway/mcp/content.h"
-#include "gateway/mcp/rpc.h"
+#include "gateway/doors/mcp/content.h"
+#include "gateway/net/jsonrpc/rpc.h"
 
 #define content_auto __attribute__((cleanup(gw_mcp_content_release))) gw_mcp_content
 

@@ -1,32 +1,29 @@
 /* The proxy under a sandbox that ignores its own limits. No policy here allows a connection. */
 #include "tests/unit/gateway/storage.h"
 
-#include "gateway/egress/egress.h"
+#include "gateway/net/egress/egress.h"
 #include "gateway/store/tally.h"
 
-/* Stands in for the core. */
-struct gw_session {
-    gw_session_facts facts;
+typedef struct {
+    char id[KP_UUID_SIZE];
+    const char *tenant;
     sb_link *link;
     uint32_t opened;
-};
-
-const gw_session_facts *gw_session_facts_of(const gw_session *session)
-{
-    return &session->facts;
-}
+} sandbox;
 
 static void ignore(void *context)
 {
     (void)context;
 }
 
-static void accepted(void *session, sb_channel *channel)
+static void accepted(void *context, sb_channel *channel)
 {
-    gw_egress_serve(gateway.egress, session, channel);
+    const sandbox *session = context;
+    gw_egress_user user = {session->id, session->tenant, "", NULL};
+    gw_egress_serve(gateway.egress, &user, channel);
 }
 
-static void receive(gw_session *session, sb_frame frame, kp_span payload)
+static void receive(sandbox *session, sb_frame frame, kp_span payload)
 {
     kp_buffer_auto bytes = {0};
     frame.size = (uint16_t)payload.size;
@@ -37,7 +34,7 @@ static void receive(gw_session *session, sb_frame frame, kp_span payload)
 }
 
 /* Takes all that the gateway has for the sandbox. */
-static bool was_told(gw_session *session, const char *text)
+static bool was_told(sandbox *session, const char *text)
 {
     const char *data;
     size_t size = sb_link_output(session->link, &data);
@@ -46,12 +43,11 @@ static bool was_told(gw_session *session, const char *text)
     return found;
 }
 
-static void start(gw_session *session, size_t number, const char *tenant)
+static void start(sandbox *session, size_t number, const char *tenant)
 {
     static const sb_link_handlers handlers = {ignore, NULL, accepted, ignore};
-    *session = (gw_session){.link = sb_link_new(&handlers, session)};
-    snprintf(session->facts.id, sizeof session->facts.id, "%zu", number);
-    snprintf(session->facts.tenant, sizeof session->facts.tenant, "%s", tenant);
+    *session = (sandbox){.tenant = tenant, .link = sb_link_new(&handlers, session)};
+    snprintf(session->id, sizeof session->id, "%zu", number);
     const char *hello;
     size_t size = sb_link_output(session->link, &hello);
     receive(session, (sb_frame){SB_FRAME_WELCOME, 0, 0, SB_STREAM_VERSION},
@@ -59,14 +55,14 @@ static void start(gw_session *session, size_t number, const char *tenant)
     sb_link_sent(session->link, size);
 }
 
-static uint32_t open_channel(gw_session *session)
+static uint32_t open_channel(sandbox *session)
 {
     uint32_t id = ++session->opened | SB_CHANNEL_FROM_INIT;
     receive(session, (sb_frame){SB_FRAME_OPEN, SB_SERVICE_EGRESS, 0, id}, KP_SPAN(""));
     return id;
 }
 
-static bool is_taken(gw_session *session)
+static bool is_taken(sandbox *session)
 {
     open_channel(session);
     return !was_told(session, " 503 ");
@@ -92,7 +88,7 @@ static void connections_are_capped_by_session_by_tenant_and_in_all(void **state)
         PER_TENANT = GW_MAX_EGRESS_PER_TENANT / GW_MAX_EGRESS_PER_SESSION,
         FULL = 2 * PER_TENANT
     };
-    gw_session sessions[FULL], same_tenant, other_tenant;
+    sandbox sessions[FULL], same_tenant, other_tenant;
     gateway.egress = gw_egress_new(&gateway, &error);
     start(&same_tenant, 100, "red");
     start(&other_tenant, 101, "green");
@@ -117,7 +113,7 @@ static void connections_are_capped_by_session_by_tenant_and_in_all(void **state)
 static void a_flood_of_refusals_is_answered_and_mostly_counted(void **state)
 {
     (void)state;
-    gw_session session;
+    sandbox session;
     gateway.egress = gw_egress_new(&gateway, &error);
     start(&session, 1, "red");
     for (int i = 0; i < 400; i++) {

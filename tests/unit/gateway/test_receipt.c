@@ -2,7 +2,7 @@
 
 #include <sys/wait.h>
 
-#include "gateway/websocket/receipt.h"
+#include "gateway/net/websocket/receipt.h"
 
 #define MESSAGE_BYTES 100
 #define BATCH 7

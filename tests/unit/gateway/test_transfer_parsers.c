@@ -7,9 +7,9 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "gateway/e2b/envelope.h"
-#include "gateway/e2b/multipart.h"
-#include "gateway/v1/range.h"
+#include "gateway/doors/common/range.h"
+#include "gateway/doors/e2b/envelope.h"
+#include "gateway/doors/e2b/multipart.h"
 
 static void ranges_follow_the_standard(void **state)
 {

@@ -6,9 +6,9 @@
 #include <cmocka.h>
 #include <string.h>
 
-#include "gateway/websocket/batch.h"
-#include "gateway/websocket/handshake.h"
-#include "gateway/websocket/reader.h"
+#include "gateway/net/websocket/batch.h"
+#include "gateway/net/websocket/handshake.h"
+#include "gateway/net/websocket/reader.h"
 
 #define KEY "dGhlIHNhbXBsZSBub25jZQ==" /* RFC 6455 section 1.3. */
 #define ACCEPT "s3pPLMBiTxaQ9kYGzzhZRbK+xOo="
