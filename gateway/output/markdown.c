@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "gateway/output/allowlist.h"
+#include "gateway/output/formulas.h"
 #include "gateway/output/html.h"
 #include "gateway/output/text.h"
 
@@ -147,15 +148,16 @@ static bool render(void *context)
     cmark_parser *parser = cmark_parser_new_with_mem(CMARK_OPT_UNSAFE, &memory);
     cmark_parser_attach_syntax_extension(parser, cmark_find_syntax_extension("table"));
     cmark_parser_attach_syntax_extension(parser, cmark_find_syntax_extension("strikethrough"));
+    kp_span text = gw_formulas_hide(self->text);
     /* For each blank line it walks all the open blocks, and allocates nothing. */
-    for (size_t at = 0; at < self->text.size; at += FED_BYTES) {
-        kp_span part = kp_span_slice(self->text, at, at + FED_BYTES);
+    for (size_t at = 0; at < text.size; at += FED_BYTES) {
+        kp_span part = kp_span_slice(text, at, at + FED_BYTES);
         cmark_parser_feed(parser, part.data, part.size);
         gw_budget_check_time();
     }
     cmark_node *tree = cmark_parser_finish(parser);
-    kp_buffer_add_text(self->out,
-                       cmark_render_html_with_mem(tree, CMARK_OPT_UNSAFE, NULL, &memory));
+    gw_formulas_restore(cmark_render_html_with_mem(tree, CMARK_OPT_UNSAFE, NULL, &memory),
+                        self->out);
     return true;
 }
 

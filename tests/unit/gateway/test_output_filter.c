@@ -267,6 +267,28 @@ static void markdown_is_inert_only_in_every_reading(void **state)
     expect(show("text/markdown", "`" ACTIVE "`"), "\"text/html\":\"<p><code>&lt;img", FRAME);
 }
 
+static void html_made_from_markdown_keeps_its_formulas(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"$\\{a*b*c\\}$ *d*", "$\\{a*b*c\\}$ <em>d</em>"},
+        {"$$\n1 \\\\ 2 & <b>\n- \\$\n$$", "$$\n1 \\\\ 2 &amp; &lt;b>\n- \\$\n$$"},
+        {"\\\\(a\\,b\\\\) \\\\[a\\;b\\\\]", "\\(a\\,b\\) \\[a\\;b\\]"},
+        {"\\begin{a*}\\begin{b}\\end{b}\\\\ \\end{a*}",
+         "\\begin{a*}\\begin{b}\\end{b}\\\\ \\end{a*}"},
+        {"`$a` *b* `$\\,$`", "<code>$a</code> <em>b</em> <code>$\\,$</code>"},
+        {"$5 or *b* or $6\n\n*c* $", "$5 or <em>b</em> or $6</p>\n<p><em>c</em> $"},
+        {"[a](/b?$c=1&$d=2)", "<a href=\"/b?$c=1&amp;$d=2\">a</a>"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        kp_buffer_auto html = {0}, expected = {0};
+        gw_markdown_render(kp_span_of(cases[i][0]), &(gw_budget){0}, &html);
+        kp_buffer_format(&expected, "<p>%s</p>\n", cases[i][1]);
+        assert_string_equal(html.data, expected.data);
+    }
+    expect(show("text/markdown", "<a title=\"$\" onclick=run() lang=\"$\">"), FRAME, "<a");
+}
+
 static void markdown_that_is_slow_to_parse_is_shown_as_source(void **state)
 {
     (void)state;
@@ -415,6 +437,7 @@ int main(void)
         TEST(a_frame_is_not_framed_again),
         TEST(a_frame_takes_the_height_that_is_stated),
         TEST(markdown_is_inert_only_in_every_reading),
+        TEST(html_made_from_markdown_keeps_its_formulas),
         TEST(markdown_that_is_slow_to_parse_is_shown_as_source),
         TEST(a_formula_makes_no_link),
         TEST(a_library_goes_into_each_figure),
