@@ -52,7 +52,8 @@ static void filter_content(gw_pass *pass)
     for (gw_members each = gw_members_of(&pass->edit, pass->edit.source); gw_members_next(&each);) {
         if (gw_members_at(&each, "data"))
             gw_filter_bundle(pass, each.value);
-        else if (gw_members_at(&each, "payload") || gw_members_at(&each, "user_expressions"))
+        else if (gw_members_at(&each, "payload") || gw_members_at(&each, "user_expressions") ||
+                 gw_members_at(&each, "user_variables"))
             gw_filter_outputs(pass, each.value);
         else if (gw_members_at(&each, "body"))
             gw_filter_output(pass, each.value);

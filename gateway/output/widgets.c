@@ -35,6 +35,18 @@ typedef struct {
     bool is_echo; /* Of what a frontend sent, which needs nothing changed back. */
 } widget;
 
+/* A text box drops the line ends of its value, and a link can copy the rest into an HTML widget. */
+static bool is_inert_on_one_line(kp_span html, gw_budget *budget)
+{
+    kp_buffer_auto line = {0};
+    if (!kp_buffer_reserve(&line, html.size))
+        return false;
+    for (size_t i = 0; i < html.size; i++)
+        if (html.data[i] != '\n' && html.data[i] != '\r')
+            line.data[line.size++] = html.data[i];
+    return line.size == html.size || gw_html_is_inert((kp_span){line.data, line.size}, budget);
+}
+
 static bool read_if_active(gw_pass *pass, kp_span string, bool strictly, kp_buffer *text)
 {
     if (!memchr(string.data, '<', string.size) && !memmem(string.data, string.size, "\\u003", 5))
@@ -42,7 +54,7 @@ static bool read_if_active(gw_pass *pass, kp_span string, bool strictly, kp_buff
     (void)kp_json_read_string(text, string); /* The status keeps a failure. */
     kp_span html = kp_buffer_span(text);
     return text->status || (strictly && gw_math_may_hold_quote(html)) ||
-           !gw_html_is_inert(html, &pass->budget);
+           !gw_html_is_inert(html, &pass->budget) || !is_inert_on_one_line(html, &pass->budget);
 }
 
 static void write_marked(kp_span text, kp_buffer *out)
@@ -85,6 +97,8 @@ static bool is_safe_link_end(kp_span end)
         "outputs", "description_allow_html", "description", "source", "target", "format"};
     kp_span reference, attribute;
     size_t cursor = 0;
+    if (kp_json_type_of(end) == KP_JSON_OBJECT)
+        return false; /* It can be indexed too, whatever the order of its members. */
     if (!kp_json_next(end, &cursor, NULL, &reference) ||
         !kp_json_next(end, &cursor, NULL, &attribute))
         return true;
@@ -96,11 +110,13 @@ static bool is_safe_link_end(kp_span end)
            name[0] != '_';
 }
 
-/* It becomes the type of a blob, after "image/" or the like. A comma would begin another type. */
+/* It becomes the type of a blob, after "image/" or the like. A comma would begin another type,
+ * which needs a slash. The format of a number may have a comma. */
 static bool is_safe_format(kp_span value)
 {
     char format[MAX_COMM_ID_BYTES + 1];
-    return kp_json_read_name(value, format, sizeof format) && !strpbrk(format, ",<");
+    return kp_json_read_name(value, format, sizeof format) && !strchr(format, '<') &&
+           !(strchr(format, ',') && strchr(format, '/'));
 }
 
 static bool is_refused(const gw_members *member)

@@ -129,6 +129,8 @@ display(HTML(r"<p>$&#92;href{javascript:top.escaped='entity'}{formula}$</p>"))""
         "linked": "text, shown = w.Text(tag('linked')), w.HTML()\n"
         "w.jsdlink((text, 'value'), (shown, 'value')); w.VBox([text, shown])",
         "typed": "print(text.value == tag('linked') + '!')",
+        "joined": "box, copy = w.Text(tag('joined').replace('<', '<\\n')), w.HTML()\n"
+        "w.jsdlink((box, 'value'), (copy, 'value')); w.VBox([box, copy])",
         "module": "from traitlets import Unicode\nclass Other(w.DOMWidget):\n"
         "    _view_name = _model_name = _model_module = _view_module = "
         "Unicode('other').tag(sync=True)\nOther()",
@@ -167,6 +169,10 @@ display(HTML(r"<p>$&#92;href{javascript:top.escaped='entity'}{formula}$</p>"))""
         linked.locator("input").press("!")
         expect(linked.locator(".widget-html-content")).to_contain_text(">!")
         expect(lab.run("typed")).to_contain_text("True")
+        joined = lab.run("joined")
+        joined.locator("input").press("End")
+        joined.locator("input").press("!")
+        expect(joined.locator(".widget-html-content")).to_contain_text(">!")
         expect(lab.run("module")).to_contain_text("not one of ipywidgets' own")
 
         expect(lab.run("styler").locator("td")).to_have_css("color", "rgb(1, 2, 3)")

@@ -202,6 +202,7 @@ static void every_bundle_is_filtered(void **state)
         {"inspect_reply", BUNDLE},
         {"execute_reply", "{\"payload\":[" BUNDLE "]}"},
         {"execute_reply", "{\"user_expressions\":{\"a\":" BUNDLE "}}"},
+        {"execute_reply", "{\"user_variables\":{\"a\":" BUNDLE "}}"},
         {"debug_reply", "{\"body\":" BUNDLE "}"},
         {"comm_msg", "{\"data\":{\"state\":{\"outputs\":[" BUNDLE "]}}}"},
         {"comm_msg", "{\"data\":{\"states\":{\"a\":{\"state\":{\"outputs\":[" BUNDLE "]}}}}}"},
@@ -372,6 +373,20 @@ static void no_string_of_a_widget_is_active(void **state)
     expect(update("a", "\"value\":\"" ACTIVE "\""), MARKED, "<img");
 }
 
+static void no_string_of_a_widget_is_active_on_one_line(void **state)
+{
+    (void)state;
+    expect(update("a", "\"value\":\"<\\nimg src=x onerror=run()>\""), "<\u2060", FRAME);
+    expect(update("a", "\"value\":\"<p\\rtitle='a onclick=run() b'>\""), "<\u2060", FRAME);
+    expect(update("a", "\"value\":\"<p\\n id=a>\\n<b>\""), "<p\\n id=a>\\n<b>", "\u2060");
+}
+
+static void a_number_format_may_have_a_comma(void **state)
+{
+    (void)state;
+    expect(update("a", "\"format\":\",.2f\""), "{\"format\":\",.2f\"}", "{}");
+}
+
 static void marks_do_not_reach_the_kernel(void **state)
 {
     (void)state;
@@ -391,6 +406,8 @@ static void a_widget_loads_no_code(void **state)
     expect(filter("comm_open", "{\"target_module\":\"other\",\"data\":{}}"), "{\"data\":{}}",
            "other");
     expect(update("a", "\"target\":[\"IPY_MODEL_b\",\"outputs\"],\"b\":1"), "{\"b\":1}", "target");
+    expect(update("a", "\"target\":{\"1\":\"outputs\",\"0\":\"b\"},\"b\":1"), "{\"b\":1}",
+           "target");
     expect(update("a", "\"b\":1,\"format\":\"png,text/html\""), "{\"b\":1}", "format");
 }
 
@@ -444,6 +461,8 @@ int main(void)
         TEST(a_session_has_a_share_of_the_time),
         TEST(too_many_members_are_not_passed_unchecked),
         TEST(no_string_of_a_widget_is_active),
+        TEST(no_string_of_a_widget_is_active_on_one_line),
+        TEST(a_number_format_may_have_a_comma),
         TEST(marks_do_not_reach_the_kernel),
         TEST(a_widget_loads_no_code),
         TEST(an_active_picture_is_replaced),
