@@ -202,6 +202,7 @@ static void every_bundle_is_filtered(void **state)
         {"inspect_reply", BUNDLE},
         {"execute_reply", "{\"payload\":[" BUNDLE "]}"},
         {"execute_reply", "{\"user_expressions\":{\"a\":" BUNDLE "}}"},
+        {"execute_reply", "{\"user_variables\":{\"a\":" BUNDLE "}}"},
         {"debug_reply", "{\"body\":" BUNDLE "}"},
         {"comm_msg", "{\"data\":{\"state\":{\"outputs\":[" BUNDLE "]}}}"},
         {"comm_msg", "{\"data\":{\"states\":{\"a\":{\"state\":{\"outputs\":[" BUNDLE "]}}}}}"},
@@ -265,6 +266,28 @@ static void markdown_is_inert_only_in_every_reading(void **state)
         if (gw_markdown_is_inert(kp_span_of(cases[i]), &(gw_budget){0}))
             fail_msg("%s", cases[i]);
     expect(show("text/markdown", "`" ACTIVE "`"), "\"text/html\":\"<p><code>&lt;img", FRAME);
+}
+
+static void html_made_from_markdown_keeps_its_formulas(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"$\\{a*b*c\\}$ *d*", "$\\{a*b*c\\}$ <em>d</em>"},
+        {"$$\n1 \\\\ 2 & <b>\n- \\$\n$$", "$$\n1 \\\\ 2 &amp; &lt;b>\n- \\$\n$$"},
+        {"\\\\(a\\,b\\\\) \\\\[a\\;b\\\\]", "\\(a\\,b\\) \\[a\\;b\\]"},
+        {"\\begin{a*}\\begin{b}\\end{b}\\\\ \\end{a*}",
+         "\\begin{a*}\\begin{b}\\end{b}\\\\ \\end{a*}"},
+        {"`$a` *b* `$\\,$`", "<code>$a</code> <em>b</em> <code>$\\,$</code>"},
+        {"$5 or *b* or $6\n\n*c* $", "$5 or <em>b</em> or $6</p>\n<p><em>c</em> $"},
+        {"[a](/b?$c=1&$d=2)", "<a href=\"/b?$c=1&amp;$d=2\">a</a>"},
+    };
+    for (size_t i = 0; i < COUNT(cases); i++) {
+        kp_buffer_auto html = {0}, expected = {0};
+        gw_markdown_render(kp_span_of(cases[i][0]), &(gw_budget){0}, &html);
+        kp_buffer_format(&expected, "<p>%s</p>\n", cases[i][1]);
+        assert_string_equal(html.data, expected.data);
+    }
+    expect(show("text/markdown", "<a title=\"$\" onclick=run() lang=\"$\">"), FRAME, "<a");
 }
 
 static void markdown_that_is_slow_to_parse_is_shown_as_source(void **state)
@@ -350,6 +373,20 @@ static void no_string_of_a_widget_is_active(void **state)
     expect(update("a", "\"value\":\"" ACTIVE "\""), MARKED, "<img");
 }
 
+static void no_string_of_a_widget_is_active_on_one_line(void **state)
+{
+    (void)state;
+    expect(update("a", "\"value\":\"<\\nimg src=x onerror=run()>\""), "<\u2060", FRAME);
+    expect(update("a", "\"value\":\"<p\\rtitle='a onclick=run() b'>\""), "<\u2060", FRAME);
+    expect(update("a", "\"value\":\"<p\\n id=a>\\n<b>\""), "<p\\n id=a>\\n<b>", "\u2060");
+}
+
+static void a_number_format_may_have_a_comma(void **state)
+{
+    (void)state;
+    expect(update("a", "\"format\":\",.2f\""), "{\"format\":\",.2f\"}", "{}");
+}
+
 static void marks_do_not_reach_the_kernel(void **state)
 {
     (void)state;
@@ -369,6 +406,8 @@ static void a_widget_loads_no_code(void **state)
     expect(filter("comm_open", "{\"target_module\":\"other\",\"data\":{}}"), "{\"data\":{}}",
            "other");
     expect(update("a", "\"target\":[\"IPY_MODEL_b\",\"outputs\"],\"b\":1"), "{\"b\":1}", "target");
+    expect(update("a", "\"target\":{\"1\":\"outputs\",\"0\":\"b\"},\"b\":1"), "{\"b\":1}",
+           "target");
     expect(update("a", "\"b\":1,\"format\":\"png,text/html\""), "{\"b\":1}", "format");
 }
 
@@ -415,12 +454,15 @@ int main(void)
         TEST(a_frame_is_not_framed_again),
         TEST(a_frame_takes_the_height_that_is_stated),
         TEST(markdown_is_inert_only_in_every_reading),
+        TEST(html_made_from_markdown_keeps_its_formulas),
         TEST(markdown_that_is_slow_to_parse_is_shown_as_source),
         TEST(a_formula_makes_no_link),
         TEST(a_library_goes_into_each_figure),
         TEST(a_session_has_a_share_of_the_time),
         TEST(too_many_members_are_not_passed_unchecked),
         TEST(no_string_of_a_widget_is_active),
+        TEST(no_string_of_a_widget_is_active_on_one_line),
+        TEST(a_number_format_may_have_a_comma),
         TEST(marks_do_not_reach_the_kernel),
         TEST(a_widget_loads_no_code),
         TEST(an_active_picture_is_replaced),
