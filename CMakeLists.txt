@@ -39,7 +39,7 @@ endif()
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 foreach(library jansson libsodium libzmq libczmq libmicrohttpd gnutls sqlite3 libcurl libarchive inih
-                zlib libxxhash yaml-0.1 gumbo libcmark-gfm)
+                nettle zlib libxxhash yaml-0.1 gumbo libcmark-gfm)
     pkg_check_modules(${library} REQUIRED IMPORTED_TARGET ${library})
 endforeach()
 

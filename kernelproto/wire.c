@@ -1,22 +1,25 @@
 #include "kernelproto/wire.h"
 
 #include <assert.h>
+#include <nettle/hmac.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "kernelproto/replay.h"
-#include "kernelproto/sha256.h"
 
 #define DELIMITER "<IDS|MSG>"
 #define SIGNED_PARTS 4
 #define FIXED_FRAMES (2 + SIGNED_PARTS)
-#define SIGNATURE_SIZE (2 * crypto_auth_hmacsha512_BYTES + 1)
+#define SIGNATURE_SIZE (2 * SHA512_DIGEST_SIZE + 1)
 
 typedef enum { NO_KEY, SHA256, SHA512 } signing;
 
+/* Every relayed byte is hashed. Nettle uses the processor's SHA instructions; libsodium does not.
+ */
 typedef union {
-    crypto_auth_hmacsha256_state sha256;
-    crypto_auth_hmacsha512_state sha512;
+    struct hmac_sha256_ctx sha256;
+    struct hmac_sha512_ctx sha512;
 } hmac_state;
 
 struct kp_signer {
@@ -36,9 +39,9 @@ kp_status kp_signer_new(const char *scheme, kp_span key, size_t replay_window, k
     const unsigned char *bytes = (const unsigned char *)key.data;
     signer->mode = !key.size ? NO_KEY : sha512 ? SHA512 : SHA256;
     if (signer->mode == SHA256)
-        crypto_auth_hmacsha256_init(&signer->keyed.sha256, bytes, key.size);
+        hmac_sha256_set_key(&signer->keyed.sha256, key.size, bytes);
     if (signer->mode == SHA512)
-        crypto_auth_hmacsha512_init(&signer->keyed.sha512, bytes, key.size);
+        hmac_sha512_set_key(&signer->keyed.sha512, key.size, bytes);
     kp_replay_init(&signer->replay, replay_window);
     *out = signer;
     return KP_OK;
@@ -56,23 +59,24 @@ void kp_signer_destroy(kp_signer **signer_p)
 
 static size_t digest_bytes(const kp_signer *signer)
 {
-    return signer->mode == SHA512 ? crypto_auth_hmacsha512_BYTES : crypto_auth_hmacsha256_BYTES;
+    return signer->mode == SHA512 ? SHA512_DIGEST_SIZE : SHA256_DIGEST_SIZE;
 }
 
 static kp_span sign(const kp_signer *signer, const kp_span *parts, char hex[SIGNATURE_SIZE])
 {
-    unsigned char digest[crypto_auth_hmacsha512_BYTES];
+    unsigned char digest[SHA512_DIGEST_SIZE];
     hmac_state state = signer->keyed;
-    if (signer->mode == SHA512) {
-        for (size_t i = 0; i < SIGNED_PARTS; i++)
-            crypto_auth_hmacsha512_update(&state.sha512, (const unsigned char *)parts[i].data,
-                                          parts[i].size);
-        crypto_auth_hmacsha512_final(&state.sha512, digest);
-    } else {
-        for (size_t i = 0; i < SIGNED_PARTS; i++)
-            kp_sha256_update(&state.sha256.ictx, parts[i]);
-        crypto_auth_hmacsha256_final(&state.sha256, digest);
+    for (size_t i = 0; i < SIGNED_PARTS; i++) {
+        const uint8_t *bytes = (const uint8_t *)parts[i].data;
+        if (signer->mode == SHA512)
+            hmac_sha512_update(&state.sha512, parts[i].size, bytes);
+        else
+            hmac_sha256_update(&state.sha256, parts[i].size, bytes);
     }
+    if (signer->mode == SHA512)
+        hmac_sha512_digest(&state.sha512, SHA512_DIGEST_SIZE, digest);
+    else
+        hmac_sha256_digest(&state.sha256, SHA256_DIGEST_SIZE, digest);
     sodium_memzero(&state, sizeof state);
     sodium_bin2hex(hex, SIGNATURE_SIZE, digest, digest_bytes(signer));
     return (kp_span){hex, 2 * digest_bytes(signer)};

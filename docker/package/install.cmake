@@ -68,6 +68,6 @@ agents, with one sandbox for each session.")
 
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_NAME libkernelproto-dev)
 set(CPACK_DEBIAN_LIBRARY_PACKAGE_SECTION libdevel)
-set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS "libjansson-dev, libsodium-dev")
+set(CPACK_DEBIAN_LIBRARY_PACKAGE_DEPENDS "libjansson-dev, libsodium-dev, nettle-dev")
 set(CPACK_DEBIAN_LIBRARY_DESCRIPTION "The Jupyter messaging protocol as a static C library.")
 include(CPack)

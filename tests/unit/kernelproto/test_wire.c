@@ -1,4 +1,5 @@
-#include "kernelproto/sha256.h"
+#include <sodium.h>
+
 #include "kernelproto/wire.h"
 #include "tests/unit/kernelproto/samples.h"
 
@@ -17,20 +18,27 @@ static kp_status decode(kp_signer *signer, const kp_span *frames, size_t count)
     return kp_wire_decode(signer, KP_SHELL, frames, count, NULL, &message);
 }
 
-TEST(the_hash_is_libsodiums_for_any_division_of_the_bytes)
+TEST(signatures_are_libsodiums_for_keys_and_messages_of_many_sizes)
 {
-    kp_buffer_auto bytes = {0};
-    add_random_bytes(&bytes, 1000);
-    for (size_t size = 0; size <= bytes.size; size++) {
-        unsigned char ours[32], theirs[32];
-        crypto_hash_sha256_state hash;
-        crypto_hash_sha256_init(&hash);
-        for (size_t at = 0, step; at < size; at += step)
-            kp_sha256_update(
-                &hash, kp_span_slice((kp_span){bytes.data, size}, at, at + (step = draw(300))));
-        crypto_hash_sha256_final(&hash, ours);
-        crypto_hash_sha256(theirs, (unsigned char *)bytes.data, size);
-        assert_memory_equal(ours, theirs, sizeof ours);
+    for (size_t round = 1; round < 300; round++) {
+        kp_buffer_auto key = {0};
+        kp_buffer_auto content = {0};
+        add_random_bytes(&key, round);
+        kp_buffer_format(&content, "{\"a\":%*d}", (int)round, 1);
+        signer_auto *signer = make_signer("hmac-sha256", kp_buffer_span(&key), 0);
+        kp_message_auto *message = make_message(KP_SHELL, "stream", content.data);
+        kp_wire wire;
+        kp_wire_encode(signer, message, &wire);
+        crypto_auth_hmacsha256_state hmac;
+        crypto_auth_hmacsha256_init(&hmac, (unsigned char *)key.data, key.size);
+        for (size_t i = 2; i < 6; i++)
+            crypto_auth_hmacsha256_update(&hmac, (const unsigned char *)wire.frames[i].data,
+                                          wire.frames[i].size);
+        unsigned char digest[crypto_auth_hmacsha256_BYTES];
+        char hex[2 * sizeof digest + 1];
+        crypto_auth_hmacsha256_final(&hmac, digest);
+        sodium_bin2hex(hex, sizeof hex, digest, sizeof digest);
+        assert_true(kp_span_is(wire.frames[1], hex));
     }
 }
 
@@ -118,7 +126,7 @@ TEST(an_unknown_scheme_is_refused)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_hash_is_libsodiums_for_any_division_of_the_bytes),
+        cmocka_unit_test(signatures_are_libsodiums_for_keys_and_messages_of_many_sizes),
         cmocka_unit_test(random_messages_come_back_unchanged),
         cmocka_unit_test(no_flipped_bit_and_no_truncation_passes),
         cmocka_unit_test(a_replay_is_refused_for_a_whole_window_and_then_forgotten),
