@@ -123,6 +123,20 @@ static void print_error(kp_span error)
         fputc('\n', stderr);
 }
 
+/* A cell that succeeded can have errors among its outputs, as when a figure cannot be drawn. */
+static void print_error_outputs(kp_span outputs)
+{
+    kp_span output;
+    for (size_t cursor = 0; kp_json_next(outputs, &cursor, NULL, &output);) {
+        if (!kp_json_is(kp_json_get(output, "output_type"), "error"))
+            continue;
+        gw_display_string(STDERR_FILENO, kp_json_get(output, "ename"));
+        fputs(": ", stderr);
+        gw_display_string(STDERR_FILENO, kp_json_get(output, "evalue"));
+        fputc('\n', stderr);
+    }
+}
+
 /* The result without the event's "type". */
 static void print_result(kp_span event)
 {
@@ -145,6 +159,8 @@ static int conclude(const runner *self)
         print_result(result);
     else if (chosen < 0 && kp_json_type_of(error) == KP_JSON_OBJECT)
         print_error(error);
+    else if (kp_json_is(status, "ok"))
+        print_error_outputs(kp_json_get(result, "outputs"));
     if (kp_json_is(status, "timeout"))
         fputs("cellgate exec: the cell timed out\n", stderr);
     if (kp_json_is_true(kp_json_get(result, "state_lost")) &&

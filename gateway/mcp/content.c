@@ -148,16 +148,29 @@ static void add_display(gw_mcp_content *self, page *outputs, kp_span data)
     page_add(outputs, kp_buffer_span(&text), true);
 }
 
-static bool add_outputs(gw_mcp_content *self, kp_span list)
+static void page_add_error_output(page *self, kp_span output)
+{
+    kp_buffer_auto summary = {0};
+    kp_json_read_string(&summary, kp_json_get(output, "ename"));
+    kp_buffer_add_text(&summary, ": ");
+    kp_json_read_string(&summary, kp_json_get(output, "evalue"));
+    kp_buffer_add_text(&summary, "\n");
+    page_add(self, kp_buffer_span(&summary), true);
+}
+
+/* A cell that succeeded can have errors among its outputs, as when a figure cannot be drawn. */
+static bool add_outputs(gw_mcp_content *self, kp_span list, bool succeeded)
 {
     page outputs = {.clip = gw_must(kp_clip_new(GW_MCP_TEXT_BYTES))};
     kp_span output;
     for (size_t cursor = 0; kp_json_next(list, &cursor, NULL, &output);) {
-        static const char *const names[] = {"name", "text", "data"};
-        kp_span members[3];
-        kp_json_pick(output, names, 3, members);
+        static const char *const names[] = {"name", "text", "data", "ename"};
+        kp_span members[4];
+        kp_json_pick(output, names, 4, members);
         if (members[2].size)
             add_display(self, &outputs, members[2]);
+        else if (members[3].size && succeeded)
+            page_add_error_output(&outputs, output);
         else
             page_add_stream(&outputs, members[1], kp_json_is(members[0], "stderr"));
     }
@@ -203,7 +216,8 @@ void gw_mcp_content_add_cell(gw_mcp_content *content, kp_span result, double tim
                                              "state_lost"};
     kp_span members[COUNT];
     kp_json_pick(result, names, COUNT, members);
-    bool trimmed = add_outputs(content, members[OUTPUTS]) || kp_json_is_true(members[TRUNCATED]);
+    bool trimmed = add_outputs(content, members[OUTPUTS], kp_json_is(members[STATUS], "ok")) ||
+                   kp_json_is_true(members[TRUNCATED]);
     if (kp_json_type_of(members[ERROR]) == KP_JSON_OBJECT)
         trimmed |= add_error(content, members[ERROR]);
     if (kp_json_is_true(members[STATE_LOST]))

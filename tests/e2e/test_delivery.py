@@ -74,6 +74,14 @@ def test_help_is_shown_without_a_pager(shared, wire):
     assert words in shared.client.cli("exec", "-s", shared.id, "-c", "len?").stdout
 
 
+def test_an_error_that_does_not_fail_the_cell_is_named(shared, wire):
+    odd = "class Odd:\n    def _repr_html_(self): raise KeyError('colour')\n"
+    done = shared.client.cli("exec", "-s", shared.id, "-c", f"{odd}display(Odd())")
+    assert (done.returncode, done.stderr) == (0, "KeyError: 'colour'\n")
+    assert "KeyError: 'colour'\n" in wire.run("display(Odd())")
+    assert wire.run("Odd()", failing=True).count("KeyError: 'colour'") == 1
+
+
 def test_widgets_show_their_last_state(shared, wire):
     (line,) = wire.run(BAR).splitlines()
     assert line.startswith("a<b: 100% 3/3")
