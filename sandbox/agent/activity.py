@@ -6,6 +6,7 @@ import asyncio
 import os
 import sys
 import threading
+import warnings
 from concurrent.futures import thread as executor
 from types import FrameType
 from typing import Any
@@ -19,7 +20,10 @@ _IDLE_WORKER = executor._worker.__code__
 class Activity:
     def __init__(self) -> None:
         self._booted_with = set(threading.enumerate())
-        self._main_loop = asyncio.get_event_loop()
+        # This makes the loop, with a warning that PYTHONWARNINGS may turn into an error.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
+            self._main_loop = asyncio.get_event_loop()
 
     def working(self) -> bool:
         frames = sys._current_frames()

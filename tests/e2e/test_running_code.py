@@ -146,6 +146,12 @@ def test_variables_that_are_read_at_start_up_apply(gateway):
     assert found == {name: expected for name, _, _, expected in cases}
 
 
+def test_a_kernel_boots_with_warnings_as_errors(gateway):
+    with gateway.create(env={"PYTHONWARNINGS": "error"}) as session:
+        assert session.execute("import warnings; warnings.warn('x')")["status"] == "error"
+        assert session.run("await __import__('asyncio').sleep(0, 1)")["result"] == "1"
+
+
 def test_only_a_variable_that_the_boot_read_costs_a_boot(start_gateway):
     gateway = start_gateway()  # It takes the template and its inputs from the stored record.
     env = {"TZ": "Asia/Tokyo", "API_KEY": "x", "KERNEL_USERNAME": "x", "OMP_NUM_THREADS": "1"}
