@@ -23,7 +23,7 @@ CORE = {
         "memory_stays_flat",  # It reads the gateway's /proc.
         "five_gibibytes",
     ],
-    "test_isolation": [],
+    "test_isolation": ["the_filter_holds_after_a_fork"],
     "test_jupyter_rest": ["a_paused_kernel"],
     "test_jupyter_websocket": ["a_socket_lasts_through_pause"],
     "test_notebooks": ["an_export_follows_a_fork"],

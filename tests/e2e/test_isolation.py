@@ -38,6 +38,9 @@ def test_the_kernel_runs_in_gvisor_without_privileges(inside):
 
 def test_code_cannot_make_a_namespace_or_mount(session: Session) -> None:
     assert_filtered(session)
+
+
+def test_the_filter_holds_after_a_fork_and_a_wake(session: Session) -> None:
     with session.fork()[0] as copy:
         assert_filtered(copy)
         copy.act("hibernate")
