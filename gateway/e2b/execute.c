@@ -1,4 +1,5 @@
 /* run_code: a cell, answered as one JSON event a line. */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "gateway/base/clock.h"
@@ -12,6 +13,7 @@
 typedef struct {
     gw_events *events;
     gw_cell *cell;
+    char shown_error[1024]; /* The start of the first error among its outputs, or "". */
 } run;
 
 static void write_stream(const char *name, kp_span json_text, kp_buffer *out)
@@ -102,6 +104,27 @@ static void send_event(run *self, const kp_buffer *event)
     gw_events_send(self->events, kp_buffer_span(&line));
 }
 
+static void note_error(run *self, kp_span content)
+{
+    if (*self->shown_error)
+        return;
+    kp_buffer_auto name = {0}, value = {0};
+    kp_json_read_string(&name, kp_json_get(content, "ename"));
+    kp_json_read_string(&value, kp_json_get(content, "evalue"));
+    snprintf(self->shown_error, sizeof self->shown_error, "%s: %s\n", kp_buffer_span(&name).data,
+             kp_buffer_span(&value).data);
+}
+
+/* For a cell that succeeded all the same, as when a figure cannot be drawn. */
+static void write_shown_error(const run *self, kp_buffer *out)
+{
+    kp_buffer_auto text = {0}, event = {0};
+    kp_json_write_string(&text, kp_span_of(self->shown_error));
+    write_stream("stderr", kp_buffer_span(&text), &event);
+    write_line(&event, out);
+    kp_buffer_add_text(out, "\n");
+}
+
 static void on_output(void *context, const kp_message *message)
 {
     kp_buffer_auto event = {0};
@@ -116,6 +139,8 @@ static void on_output(void *context, const kp_message *message)
         kp_span data = kp_json_get(content, "data");
         if (kp_json_type_of(data) == KP_JSON_OBJECT)
             write_result(data, is_main, &event);
+    } else if (kp_message_is(message, "error")) {
+        note_error(context, content);
     }
     if (event.size)
         send_event(context, &event);
@@ -148,6 +173,8 @@ static void on_done(void *context, const gw_cell *cell)
         write_error(collector, &error);
         write_line(&error, &last);
         kp_buffer_add_text(&last, "\n");
+    } else if (*self->shown_error) {
+        write_shown_error(self, &last);
     }
     if (gw_cell_state_lost(cell)) {
         write_stream("stderr",

@@ -176,6 +176,13 @@ def test_a_timeout_interrupts_the_cell(sandbox):
     assert run(sandbox, "kept").text == "5"
 
 
+def test_an_error_that_does_not_fail_the_cell_is_in_stderr(sandbox):
+    run(sandbox, "class Odd:\n    def _repr_html_(self): raise KeyError('colour')")
+    assert run(sandbox, "display(Odd())").logs.stderr == ["KeyError: 'colour'\n"]
+    failed = sandbox.run_code("Odd()")
+    assert (failed.error.name, failed.logs.stderr) == ("KeyError", [])
+
+
 def test_files(sandbox):
     files, large, odd = sandbox.files, random.randbytes(5_000_000), 'dir/a "b" + \\ü&.txt'
     written = files.write_files(
