@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(cellgate VERSION 0.1.0 LANGUAGES C DESCRIPTION "Jupyter kernels in gVisor sandboxes")
+project(cellgate VERSION 0.2.0 LANGUAGES C DESCRIPTION "Jupyter kernels in gVisor sandboxes")
 
 option(CELLGATE_TESTS "Build the unit tests" ON)
 option(CELLGATE_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
