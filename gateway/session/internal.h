@@ -63,7 +63,8 @@ struct gw_core {
     gw_timer upkeep, progress;
     int64_t next_sync_us;
     bool unsynced, stopping;
-    gw_done *done; /* Of the start or the stop. */
+    bool heap_has_shrunk; /* A session has been freed since the heap was last looked at. */
+    gw_done *done;        /* Of the start or the stop. */
     void *done_context;
 };
 

@@ -62,6 +62,7 @@ void gw_session_release(gw_session **session_p)
     *session_p = NULL;
     if (!self || --self->holds > 0)
         return;
+    self->core->heap_has_shrunk = true;
     gw_timer_stop(&self->advance);
     gw_interrupt_stop(self);
     gw_journal_release(&self->journal);

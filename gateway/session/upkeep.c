@@ -1,5 +1,7 @@
 /* What happens to sessions with time: expiry, freezing, and hibernation when they idle or when
  * memory is short. */
+#include <malloc.h>
+
 #include "gateway/session/internal.h"
 #include "gateway/store/records.h"
 #include "sandbox/smallfile.h"
@@ -12,6 +14,7 @@
 /* A kernel that takes longer to say whether it works is taken to work. */
 #define COUNT_LIMIT_US (2 * GW_SECOND_US)
 #define MAX_EVICTIONS 4
+#define KEPT_FREE_HEAP_BYTES ((size_t)8 << 20)
 
 static bool has_passed(double limit_s, int64_t since_us, int64_t now_us)
 {
@@ -178,6 +181,14 @@ static void synced(void *context, const gw_error *error)
     core->operations--;
 }
 
+/* What was kept for frontends that left is many small blocks, which glibc never gives back. */
+static void trim_heap(gw_core *core)
+{
+    if (core->heap_has_shrunk && mallinfo2().fordblks > KEPT_FREE_HEAP_BYTES)
+        malloc_trim(0);
+    core->heap_has_shrunk = false;
+}
+
 static void run_round(void *context)
 {
     gw_core *core = context;
@@ -197,6 +208,7 @@ static void run_round(void *context)
         return;
     core->next_sync_us = now_us + SYNC_INTERVAL_US;
     gw_snapshots_expire(core);
+    trim_heap(core);
     if (core->unsynced) {
         core->unsynced = false;
         core->operations++;
