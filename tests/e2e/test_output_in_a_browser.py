@@ -21,6 +21,7 @@ CONFIG = f"""
 image = python3
 preload =
 mount.packages = {BOKEH.parent}
+tenants = *
 
 [template trusted]
 image = python3
