@@ -209,7 +209,10 @@ class User(Subject):
             self.insist("cell")
             self.sandbox_killed = False
         elif not self.perform(name):
-            self.insist("cell")  # It may be running still, and this comes after it.
+            # What failed may be running still, and a kill then ends the cell that waits behind it.
+            self.sandbox_killed = name == "kill"
+            self.insist("cell")
+            self.sandbox_killed = False
 
     def work(self):
         try:
