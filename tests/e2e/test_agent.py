@@ -355,11 +355,13 @@ def test_an_interrupt_at_any_moment_leaves_the_kernel_working(own_kernel):
 def test_a_signal_handler_may_print(own_kernel):
     cell = own_kernel.run(
         "import signal, sys, time\n"
-        "signal.signal(signal.SIGALRM, lambda *_: print('tick'))\n"
-        "signal.setitimer(signal.ITIMER_REAL, 0.002, 0.002)\n"
+        # With an interval, a slow machine would have each tick interrupt the one before.
+        "def tick(*_): print('tick'); signal.setitimer(signal.ITIMER_REAL, 0.002)\n"
+        "signal.signal(signal.SIGALRM, tick)\n"
+        "signal.setitimer(signal.ITIMER_REAL, 0.002)\n"
         "sys.stdout.flush_interval = 0.001\n"
         "for i in range(3000): print(i, file=sys.stderr, flush=True)\n"
-        "signal.setitimer(signal.ITIMER_REAL, 0);"
+        "signal.signal(signal.SIGALRM, signal.SIG_IGN);"
     )
     assert cell.text("stderr").split() == [str(i) for i in range(3000)] and "tick" in cell.text()
 

@@ -150,6 +150,8 @@ def test_a_copy_never_touches_the_sandboxes_of_the_original(start_gateway):
     fill(twin, "copy")
     copy.clear()
     copy.stop()
+    assert not copy.footprint.sandboxes()
+    copy.footprint.ids -= sandboxes  # It may have seen their folders, but they are not its own.
     session.upload("go", b"")
     assert session.finish(cell)["status"] == "ok"
     assert session.value(BOTH) == ["original"] * 2
