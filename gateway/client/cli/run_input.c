@@ -81,8 +81,8 @@ static bool is_meant_as_json(const char *path, kp_span text)
 static bool explain_json(kp_span text, gw_error *error)
 {
     json_error_t fault;
-    json_auto_t *value = json_loadb(
-        text.data, text.size, JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault);
+    json_decref(json_loadb(text.data, text.size,
+                           JSON_DECODE_ANY | JSON_DECODE_INT_AS_REAL | JSON_ALLOW_NUL, &fault));
     /* The check lets NaN and the infinities pass, which Python's json module writes. */
     bool strict = false;
     bool not_finite = kp_json_check(text, &strict) == KP_OK && strstr(fault.text, "invalid token");
