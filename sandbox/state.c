@@ -97,8 +97,7 @@ static int lay_out(const char *path, uid_t user, gid_t group, sb_error *error)
 static bool has_entries(const char *path)
 {
     SB_TREE_NAMES names = {0};
-    SB_TREE_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return folder < 0 || sb_tree_list(folder, &names) < 0 || names.count > 0;
+    return sb_tree_list_path(path, &names) < 0 || names.count > 0;
 }
 
 int sb_state_open(const char *path, uid_t user, gid_t group, sb_state *out, sb_error *error)

@@ -322,8 +322,7 @@ bool gw_journals_load(gw_core *core, gw_error *error)
 {
     (void)mkdir(GW_JOURNAL_FOLDER, 0700); /* Opening it tells. */
     SB_TREE_NAMES names = {0};
-    SB_TREE_FD folder = open(GW_JOURNAL_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    int result = folder < 0 ? -errno : sb_tree_list(folder, &names);
+    int result = sb_tree_list_path(GW_JOURNAL_FOLDER, &names);
     if (result < 0)
         return gw_fail_disk(error, GW_JOURNAL_FOLDER, -result);
     json_auto_t *ended = json_object();

@@ -227,3 +227,9 @@ int sb_tree_write(int folder_fd, const char *name, const void *data, size_t size
     }
     return 0;
 }
+
+int sb_tree_list_path(const char *path, sb_tree_names *out)
+{
+    SB_TREE_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return folder < 0 ? -errno : sb_tree_list(folder, out);
+}

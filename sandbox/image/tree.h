@@ -28,6 +28,8 @@ int sb_tree_open_file(int root_fd, const char *path);
 
 /* The entries of a folder, sorted by their bytes. */
 int sb_tree_list(int folder_fd, sb_tree_names *out);
+/* The same for a folder whose own path is trusted. */
+int sb_tree_list_path(const char *path, sb_tree_names *out);
 /* Removes one entry and all below it, following no link. A missing entry is not an error. */
 int sb_tree_remove(int folder_fd, const char *name);
 int sb_tree_empty(int folder_fd);

@@ -26,12 +26,6 @@ static const struct {
     {"set-aside/snapshots", "manifest.json"},
 };
 
-static int list(const char *path, sb_tree_names *names)
-{
-    SB_TREE_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return folder < 0 ? -errno : sb_tree_list(folder, names);
-}
-
 /* An installed build's files. */
 typedef struct {
     json_t *paths;     /* By their names in the copy. */
@@ -57,7 +51,7 @@ static void add_files(installation *self, const sb_runsc *runsc)
     int folder_size = (int)(strrchr(runsc->program, '/') - runsc->program);
     sb_path sidecars = sb_path_of("%.*s/" SIDECARS, folder_size, runsc->program);
     SB_TREE_NAMES names = {0};
-    (void)list(sidecars.text, &names); /* Older releases have none. */
+    (void)sb_tree_list_path(sidecars.text, &names); /* Older releases have none. */
     self->stamp = sb_checksum_bytes(runsc->version, strlen(runsc->version));
     add_file(self, "runsc", runsc->program);
     for (size_t i = 0; i < names.count; i++)
@@ -138,7 +132,7 @@ static int keep(const sb_runsc *runsc, bool durable, sb_checksum *id)
     installation source = {.paths = paths, .sizes = sizes};
     add_files(&source, runsc);
     SB_TREE_NAMES ids = {0};
-    int result = list("runtimes", &ids);
+    int result = sb_tree_list_path("runtimes", &ids);
     for (size_t i = 0; i < ids.count; i++) {
         if (strlen(ids.items[i]) == sizeof id->text - 1 && is_copy_of(ids.items[i], &source)) {
             memcpy(id->text, ids.items[i], sizeof id->text);
@@ -210,7 +204,7 @@ int sb_builds_install(sb_policy *policy, const char *data_dir, bool durable, sb_
     candidates installed = {.data_dir = data_dir};
     for (size_t kind = 0; kind < sizeof dependents / sizeof *dependents; kind++) {
         SB_TREE_NAMES ids = {0};
-        (void)list(dependents[kind].parent, &ids); /* The next start tries again. */
+        (void)sb_tree_list_path(dependents[kind].parent, &ids); /* The next start tries again. */
         for (size_t i = 0; i < ids.count; i++)
             adopt(&installed, sb_path_of("%s/%s", dependents[kind].parent, ids.items[i]).text,
                   dependents[kind].record);
@@ -255,7 +249,7 @@ static bool is_needed(const char *id)
 {
     for (size_t kind = 0; kind < sizeof dependents / sizeof *dependents; kind++) {
         SB_TREE_NAMES ids = {0};
-        int listed = list(dependents[kind].parent, &ids);
+        int listed = sb_tree_list_path(dependents[kind].parent, &ids);
         if (listed < 0 && listed != -ENOENT)
             return true;
         for (size_t i = 0; i < ids.count; i++) {
@@ -274,7 +268,7 @@ static bool is_needed(const char *id)
 void sb_builds_sweep(const sb_policy *policy)
 {
     SB_TREE_NAMES ids = {0};
-    (void)list("runtimes", &ids); /* The next removal tries again, here and below. */
+    (void)sb_tree_list_path("runtimes", &ids); /* The next removal tries again, here and below. */
     for (size_t i = 0; i < ids.count; i++) {
         if (!strcmp(ids.items[i], policy->build.text) || is_needed(ids.items[i]))
             continue;

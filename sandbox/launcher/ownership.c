@@ -11,12 +11,6 @@
 
 static const char *const parents[] = {"volumes", "snapshots"};
 
-static int list(const char *path, sb_tree_names *names)
-{
-    SB_TREE_FD folder = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return folder < 0 ? -errno : sb_tree_list(folder, names);
-}
-
 /* One file with two names, so that one call of the gateway keeps both. */
 void sb_link_keep_marks(const char *sandbox, const char *volume)
 {
@@ -61,7 +55,7 @@ int sb_bring_back(sb_job *job)
     for (size_t i = 0; i < sizeof parents / sizeof *parents; i++) {
         sb_path folder = sb_path_of(SB_SET_ASIDE_FOLDER "/%s", parents[i]);
         SB_TREE_NAMES ids = {0};
-        int result = list(folder.text, &ids);
+        int result = sb_tree_list_path(folder.text, &ids);
         for (size_t k = 0; result == 0 && k < ids.count; k++)
             if (sb_id_is_valid(ids.items[k]) &&
                 rename(sb_path_of("%s/%s", folder.text, ids.items[k]).text,
@@ -111,7 +105,8 @@ static void disown_if_copied(const char *id)
 void sb_disown_copied_sandboxes(void)
 {
     SB_TREE_NAMES ids = {0};
-    (void)list("sandboxes", &ids); /* If this fails, so does all that could harm one. */
+    (void)sb_tree_list_path("sandboxes",
+                            &ids); /* If this fails, so does all that could harm one. */
     for (size_t i = 0; i < ids.count; i++)
         if (sb_id_is_valid(ids.items[i]))
             disown_if_copied(ids.items[i]);

@@ -30,12 +30,6 @@ json_int_t sb_process_birth(pid_t pid)
     return field ? strtoll(field, NULL, 10) : 0;
 }
 
-static int list(const char *parent, sb_tree_names *names)
-{
-    SB_TREE_FD folder = open(parent, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    return folder < 0 ? -errno : sb_tree_list(folder, names);
-}
-
 int sb_sandbox_take(sb_job *job, json_t **record)
 {
     sb_path folder = sb_path_of("sandboxes/%s", job->request.sandbox);
@@ -129,7 +123,7 @@ static bool list_ids(sb_job *job, const char *parent, const char *record_name, j
     SB_TREE_NAMES names = {0};
     json_t *ids = json_array();
     json_object_set_new(job->answer.body, parent, ids);
-    int listed = list(parent, &names);
+    int listed = sb_tree_list_path(parent, &names);
     if (listed < 0)
         sb_fail_call(&job->error, listed, "cannot list %s in the state folder", parent);
     bool known = listed == 0;
@@ -157,7 +151,8 @@ static void unpin_images(const sb_policy *policy, const json_t *used)
     char folders[SB_DATA_DIRS_MAX][PATH_MAX];
     for (size_t count = sb_data_dirs(policy->data_dir, folders); count-- > 0;) {
         SB_TREE_NAMES ids = {0};
-        (void)list(sb_path_of("%s/images", folders[count]).text, &ids); /* There may be none. */
+        (void)sb_tree_list_path(sb_path_of("%s/images", folders[count]).text,
+                                &ids); /* There may be none. */
         for (size_t i = 0; i < ids.count; i++) {
             sb_image image = {0};
             if (sb_image_id_is_valid(ids.items[i]) && !json_object_get(used, ids.items[i]) &&
@@ -179,7 +174,7 @@ int sb_run_list(sb_job *job)
     bool snapshots = list_ids(job, "snapshots", "manifest.json", used);
     SB_TREE_NAMES assets = {0};
     if (!list_ids(job, "volumes", NULL, used) || !sandboxes || !snapshots ||
-        list("assets", &assets))
+        sb_tree_list_path("assets", &assets))
         return *job->error.text ? -EIO : 0; /* A short list would have records dropped. */
     for (size_t i = 0; i < assets.count; i++)
         if (!json_object_get(used, assets.items[i]))
@@ -208,7 +203,7 @@ static void leave_sandbox(const sb_policy *policy, const char *id)
 void sb_promote_sandboxes(const sb_policy *policy)
 {
     SB_TREE_NAMES ids = {0};
-    (void)list("sandboxes", &ids); /* Without this, the end is only slower. */
+    (void)sb_tree_list_path("sandboxes", &ids); /* Without this, the end is only slower. */
     for (size_t i = 0; i < ids.count; i++) {
         sb_cgroup cgroup = sb_cgroup_below(&policy->host.cgroups, ids.items[i]);
         (void)sb_cgroup_set_background(&cgroup, false); /* It may not have been made yet. */
@@ -219,7 +214,7 @@ void sb_leave_sandboxes(const sb_policy *policy)
 {
     sb_error error;
     SB_TREE_NAMES ids = {0};
-    (void)list("sandboxes", &ids); /* The next start looks again. */
+    (void)sb_tree_list_path("sandboxes", &ids); /* The next start looks again. */
     for (size_t i = 0; i < ids.count; i++)
         if (sb_id_is_valid(ids.items[i]))
             leave_sandbox(policy, ids.items[i]);
